@@ -1,0 +1,1 @@
+"""Rate limits, sessions, locks, cache, queues and an outbox for Django, on Redis."""

@@ -1,0 +1,64 @@
+"""Redis commands and Lua scripts, as steps of an operation."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from django_redisops.core.server import Server, get_server
+
+Argument = str | bytes | int | float
+
+_PACKAGE = Path(__file__).parent.parent
+_INCLUDE = re.compile(r"^--#include (\S+)$", re.MULTILINE)
+_sources: dict[Argument, str] = {}
+
+
+class Command:
+    """One command. Its result is the raw RESP2 reply; an error reply is raised.
+
+    A `repeatable` command is sent once more if its pooled connection turns out to be dead. Nothing
+    is ever sent again after a timeout.
+    """
+
+    __slots__ = ("args", "repeatable")
+
+    def __init__(self, *args: Argument, repeatable: bool = False) -> None:
+        self.args = args
+        self.repeatable = repeatable
+
+    def perform(self, server: Server | None = None) -> Any:
+        (reply,) = (server or get_server()).send((self,))
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    async def aperform(self, server: Server | None = None) -> Any:
+        (reply,) = await (server or get_server()).asend((self,))
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def with_source(self) -> "Command":
+        """This script call, for a server that has not seen the script yet."""
+        return Command("EVAL", _sources[self.args[1]], *self.args[2:], repeatable=self.repeatable)
+
+
+class Script:
+    """A `.lua` file, named by its path in the package. A `--#include path` line pulls in another."""
+
+    __slots__ = ("repeatable", "sha")
+
+    def __init__(self, path: str, *, repeatable: bool = False) -> None:
+        source = _read(path)
+        self.sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest().encode()
+        self.repeatable = repeatable
+        _sources[self.sha] = source
+
+    def __call__(self, keys: Sequence[str], *args: Argument) -> Command:
+        return Command(b"EVALSHA", self.sha, len(keys), *keys, *args, repeatable=self.repeatable)
+
+
+def _read(path: str) -> str:
+    return _INCLUDE.sub(lambda line: _read(line[1]), (_PACKAGE / path).read_text(encoding="utf-8"))

@@ -1,0 +1,46 @@
+"""JSON for everything this package stores on a user's behalf."""
+
+import datetime
+import decimal
+import json
+import uuid
+from typing import Any
+
+from django.utils.duration import duration_iso_string
+from django.utils.functional import Promise
+
+from django_redisops.exceptions import InvalidPayload
+
+MAX_PAYLOAD_BYTES = 8 * 1024 * 1024
+
+
+def _as_text(value: object) -> str:
+    # Django's own encoder cuts times to milliseconds.
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, datetime.timedelta):
+        return duration_iso_string(value)
+    if isinstance(value, decimal.Decimal | uuid.UUID | Promise):
+        return str(value)
+    raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_as_text).encode
+_decode = json.JSONDecoder().decode
+
+
+def dumps(value: object) -> str:
+    """One line of ASCII, which every database and stream stores as it is."""
+    try:
+        encoded = _encode(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidPayload(f"The payload is not JSON: {error}.") from None
+    if len(encoded) > MAX_PAYLOAD_BYTES:
+        raise InvalidPayload(
+            f"The payload is too large: {len(encoded):,} bytes as JSON; the limit is {MAX_PAYLOAD_BYTES:,}."
+        )
+    return encoded
+
+
+def loads(encoded: str | bytes) -> Any:
+    return _decode(encoded if isinstance(encoded, str) else encoded.decode())

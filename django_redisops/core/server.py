@@ -1,0 +1,207 @@
+"""One Redis deployment as this process sees it: its pools, its breaker, and what its errors mean."""
+
+import asyncio
+import os
+import ssl
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import redis
+from django.core.exceptions import ImproperlyConfigured
+from redis.exceptions import NoScriptError
+
+from django_redisops import conf
+from django_redisops.core.breaker import Breaker
+from django_redisops.core.endpoint import NOT_CONFIGURED_HINT, Endpoint, configured_endpoint
+from django_redisops.core.pools import CONNECTION_ERRORS, UNLIMITED, AsyncPool, Pool, pack_command
+from django_redisops.exceptions import RedisUnavailable
+
+if TYPE_CHECKING:
+    from django_redisops.core.commands import Command
+
+# A ResponseError escapes a pool only from the handshake, as for a database number out of range.
+FAILURES = (*CONNECTION_ERRORS, redis.ResponseError)
+
+_CANNOT_SERVE = {
+    redis.exceptions.OutOfMemoryError: "Redis is out of memory.",
+    redis.exceptions.ReadOnlyError: "Redis is a read-only replica.",
+    redis.exceptions.MasterDownError: "Redis is a replica that lost its master.",
+    redis.exceptions.ClusterDownError: "The Redis cluster is down.",
+    "BUSY": "Redis is busy with a long script.",
+    "MISCONF": "Redis refuses writes because it cannot save to disk.",
+    "NOREPLICAS": "Redis refuses writes because too few replicas are connected.",
+}
+
+
+def describe(error: BaseException) -> str:
+    """The cause in our own words, since redis-py's messages carry addresses."""
+    if isinstance(error, redis.AuthenticationError | redis.AuthenticationWrongNumberOfArgsError):
+        return "Redis authentication failed: the username or password is wrong or missing."
+    if isinstance(error, redis.TimeoutError | TimeoutError):
+        return "Redis timed out."
+    if isinstance(error, redis.BusyLoadingError):
+        return "Redis is still loading its data."
+    if isinstance(error, redis.sentinel.MasterNotFoundError):
+        return "No Sentinel named a master: check the service name and the Sentinels' addresses and password."
+    if isinstance(error, redis.ResponseError):
+        return f"Redis refused the connection's set-up: {error}."
+    cause = error.__cause__ or error.__context__ or error
+    if isinstance(cause, ssl.SSLError):
+        return f"The TLS connection to Redis failed: {cause.reason}."
+    if isinstance(cause, OSError) and cause.errno:
+        return f"Redis is unreachable: {os.strerror(cause.errno) if cause.errno > 0 else cause.strerror}."
+    if "max number of clients" in str(error):
+        return "Redis has reached its limit of clients."
+    return "Redis closed the connection."
+
+
+def _pack(commands: "Sequence[Command]") -> tuple[bytes, int, bool]:
+    if len(commands) == 1:
+        return pack_command(commands[0].args), 1, commands[0].repeatable
+    request = b"".join([pack_command(command.args) for command in commands])
+    return request, len(commands), all(command.repeatable for command in commands)
+
+
+class Server:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.breaker = Breaker(self._ping)
+        self.round_trips = 0
+        self.pool = Pool(endpoint, endpoint.max_connections)
+        # Waiting callers must not starve the commands that would end their wait.
+        self.blocking_pool = Pool(endpoint, UNLIMITED)
+        self._async_pools: dict[asyncio.AbstractEventLoop, tuple[AsyncPool, AsyncPool]] = {}
+
+    def send(self, commands: "Sequence[Command]", block: float = 0) -> list[Any]:
+        """One round trip. A command's own error is returned in place of its reply."""
+        self.admit()
+        try:
+            replies = (self.blocking_pool if block else self.pool).exchange(*_pack(commands), block)
+        except FAILURES as error:
+            raise self.failed(error) from None
+        if unknown := self._examine(replies):
+            resent = self.send(_with_sources(commands, unknown))
+            for index, reply in zip(unknown, resent, strict=True):
+                replies[index] = reply
+        return replies
+
+    async def asend(self, commands: "Sequence[Command]", block: float = 0) -> list[Any]:
+        self.admit()
+        try:
+            replies = await self.async_pool(blocking=block > 0).exchange(*_pack(commands), block)
+        except FAILURES as error:
+            raise self.failed(error) from None
+        if unknown := self._examine(replies):
+            resent = await self.asend(_with_sources(commands, unknown))
+            for index, reply in zip(unknown, resent, strict=True):
+                replies[index] = reply
+        return replies
+
+    def admit(self) -> None:
+        if (outage := self.breaker.outage) and not self.breaker.is_probing_thread():
+            raise RedisUnavailable(outage)
+        self.round_trips += 1
+
+    def failed(self, error: BaseException) -> RedisUnavailable:
+        reason = describe(error)
+        if self.endpoint.sentinels:
+            self._drop_idle_connections()
+        if not self.breaker.is_probing_thread():
+            self.breaker.record_failure(reason)
+        return RedisUnavailable(reason)
+
+    def async_pool(self, *, blocking: bool) -> AsyncPool:
+        loop = asyncio.get_running_loop()
+        pools = self._async_pools.get(loop)
+        if pools is None:
+            for other in list(self._async_pools):
+                if other.is_closed():
+                    self._async_pools.pop(other, None)
+            pools = self._async_pools[loop] = (
+                AsyncPool(self.endpoint, self.endpoint.max_connections),
+                AsyncPool(self.endpoint, UNLIMITED),
+            )
+        return pools[blocking]
+
+    def close(self) -> None:
+        self.breaker.retire()
+        self._drop_idle_connections()
+
+    def _examine(self, replies: list[Any]) -> list[int]:
+        """Translate "cannot serve" errors in place, and return where Redis did not know the script."""
+        self.breaker.failures = 0
+        unknown = []
+        for index, reply in enumerate(replies):
+            if not isinstance(reply, Exception):
+                continue
+            if isinstance(reply, NoScriptError):
+                unknown.append(index)
+            elif reason := _CANNOT_SERVE.get(type(reply)) or _CANNOT_SERVE.get(str(reply).partition(" ")[0]):
+                replies[index] = RedisUnavailable(reason)
+                if isinstance(reply, redis.ReadOnlyError):
+                    self._drop_idle_connections()  # After a failover, new connections find the new master.
+        return unknown
+
+    def _drop_idle_connections(self) -> None:
+        self.pool.close()
+        self.blocking_pool.close()
+        for pools in list(self._async_pools.values()):
+            for pool in pools:
+                pool.stale = True
+
+    def _ping(self) -> None:
+        try:
+            (reply,) = self.pool.exchange(pack_command(("PING",)), 1, True)
+        except FAILURES as error:
+            raise self.failed(error) from None
+        if isinstance(reply, Exception) and not isinstance(reply, redis.exceptions.NoPermissionError):
+            raise RedisUnavailable(str(reply))
+
+
+def _with_sources(commands: "Sequence[Command]", indexes: list[int]) -> "list[Command]":
+    return [commands[index].with_source() for index in indexes]
+
+
+_servers: list[Server] = []
+_servers_mutex = threading.Lock()
+
+
+def server_for(endpoint: Endpoint) -> Server:
+    """This process's one Server for an endpoint. Keep the result only in a `conf.derived` value."""
+    with _servers_mutex:
+        for server in _servers:
+            if server.endpoint == endpoint:
+                return server
+        _servers.append(Server(endpoint))
+        return _servers[-1]
+
+
+def known_servers() -> list[Server]:
+    return list(_servers)
+
+
+def close_server(server: Server) -> None:
+    server.close()
+    with _servers_mutex:
+        _servers.remove(server)
+    conf.reset()
+
+
+@conf.derived
+def get_server() -> Server:
+    endpoint = configured_endpoint()
+    if endpoint is None:
+        raise ImproperlyConfigured(f"This feature needs Redis, and none is configured. {NOT_CONFIGURED_HINT}")
+    return server_for(endpoint)
+
+
+def _forget_parents_servers() -> None:
+    global _servers_mutex
+    _servers_mutex = threading.Lock()
+    _servers.clear()
+    conf.reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_parents_servers)

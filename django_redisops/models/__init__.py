@@ -1,0 +1,3 @@
+from django_redisops.models.visits import LastVisit
+
+__all__ = ["LastVisit"]
