@@ -16,6 +16,10 @@ class RedisUnavailable(TemporarilyUnavailable):
     """Redis did not answer, or cannot serve. After a timeout, the command may still have run."""
 
 
+class RedisOutage(RedisUnavailable):
+    """Redis is known to be down, so the command was not even sent."""
+
+
 class LockTimeout(TemporarilyUnavailable):
     """The lock stayed taken for as long as the caller could wait."""
 

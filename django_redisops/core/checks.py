@@ -1,6 +1,5 @@
 """What the features' system checks share."""
 
-import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -16,7 +15,6 @@ def feature_check(*, deploy: bool = False) -> Callable[[Callable[[], Iterable[Ch
     """Register a generator of messages. It is skipped if it meets a bad setting, which E001 reports."""
 
     def decorator(find: Callable[[], Iterable[CheckMessage]]) -> object:
-        @functools.wraps(find)
         def check(**kwargs: Any) -> list[CheckMessage]:
             try:
                 return list(find())

@@ -15,7 +15,7 @@ from django_redisops import conf
 from django_redisops.core.breaker import Breaker
 from django_redisops.core.endpoint import NOT_CONFIGURED_HINT, Endpoint, configured_endpoint
 from django_redisops.core.pools import CONNECTION_ERRORS, UNLIMITED, AsyncPool, Pool, pack_command
-from django_redisops.exceptions import RedisUnavailable
+from django_redisops.exceptions import RedisOutage, RedisUnavailable
 
 if TYPE_CHECKING:
     from django_redisops.core.commands import Command
@@ -100,7 +100,7 @@ class Server:
 
     def admit(self) -> None:
         if (outage := self.breaker.outage) and not self.breaker.is_probing_thread():
-            raise RedisUnavailable(outage)
+            raise RedisOutage(outage)
         self.round_trips += 1
 
     def failed(self, error: BaseException) -> RedisUnavailable:

@@ -1,0 +1,105 @@
+import functools
+import inspect
+import re
+import string
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from asgiref.sync import iscoroutinefunction
+from django.http import HttpRequest, HttpResponse
+from django.views import View
+
+from django_redisops.conf import Duration
+from django_redisops.core.responses import unavailable
+from django_redisops.exceptions import TemporarilyUnavailable
+from django_redisops.locks.lock import Lock
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def locked(
+    name: str | Callable[..., str],
+    lease: Duration = 30,
+    wait: Duration | None = 10,
+    *,
+    renew: bool = False,
+    max_hold: Duration = 3600,
+) -> Callable[[F], F]:
+    """Run a function under a `Lock`. Where a function would raise for want of it, a view answers 503.
+
+    `name` is a format string over the arguments, or a function that takes the same arguments.
+    """
+    new_lock = functools.partial(Lock, lease=lease, wait=wait, renew=renew, max_hold=max_hold)
+    new_lock("a bad option fails at import")
+
+    def decorator(function: F) -> F:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(
+                "@locked cannot guard a generator, whose body runs after the call. Use `with Lock()`."
+            )
+        name_for = _formatter(name, function) if isinstance(name, str) else name
+
+        def guarded(*args: Any, **kwargs: Any) -> Any:
+            try:
+                with new_lock(name_for(*args, **kwargs)):
+                    result = function(*args, **kwargs)
+                    _refuse_unlocked_coroutine(result)
+                    return result
+            except TemporarilyUnavailable as error:
+                return _answer_or_raise(function, args, error)
+
+        async def aguarded(*args: Any, **kwargs: Any) -> Any:
+            try:
+                async with new_lock(name_for(*args, **kwargs)):
+                    return await function(*args, **kwargs)
+            except TemporarilyUnavailable as error:
+                return _answer_or_raise(function, args, error)
+
+        return cast(F, functools.wraps(function)(aguarded if iscoroutinefunction(function) else guarded))
+
+    return decorator
+
+
+def _formatter(template: str, function: Callable[..., Any]) -> Callable[..., str]:
+    # `method_decorator` passes a bound method dressed up as the unbound one.
+    signature = inspect.signature(function, follow_wrapped=not isinstance(function, functools.partial))
+    parameters = signature.parameters
+    extra = next((name for name, found in parameters.items() if found.kind is found.VAR_KEYWORD), None)
+    for _, field, _, _ in string.Formatter().parse(template):
+        if field is not None and not extra and re.split(r"[.\[]", field)[0] not in parameters:
+            raise ValueError(f"The lock name {template!r} uses {{{field}}}, which is not an argument's name.")
+
+    def name_for(*args: Any, **kwargs: Any) -> str:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return template.format_map(kwargs | bound.arguments)
+
+    return name_for
+
+
+def _refuse_unlocked_coroutine(result: object) -> None:
+    if inspect.iscoroutine(result):
+        result.close()
+        raise TypeError("@locked got a coroutine from a plain function. Decorate the `async def` itself.")
+
+
+def _answer_or_raise(
+    function: Callable[..., Any], args: tuple[Any, ...], error: TemporarilyUnavailable
+) -> HttpResponse:
+    if args and isinstance(args[0], View):
+        args = args[1:]
+    request = getattr(args[0], "_request", args[0]) if args else None  # DRF wraps Django's request.
+    if isinstance(request, HttpRequest) and _is_the_view(function.__name__, request):
+        return unavailable(request, error)
+    raise error
+
+
+def _is_the_view(name: str, request: HttpRequest) -> bool:
+    """A helper that merely takes the request must raise: its caller would mistake a response for a result."""
+    if request.resolver_match is None:
+        return True
+    view = request.resolver_match.func
+    handlers = {"dispatch", *View.http_method_names, *(getattr(view, "actions", None) or {}).values()}
+    return name in handlers or name in {
+        getattr(each, "__name__", None) for each in (view, getattr(view, "cls", None))
+    }

@@ -1,0 +1,105 @@
+"""Where a named lock lives: in Redis, or in local mode in private files."""
+
+import contextlib
+import json
+import time
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from django_redisops.core import INTERRUPTIONS, Command, Op, Script, Sleep, SyncCall, key_part, key_prefix
+from django_redisops.core.keys import digest
+from django_redisops.core.private_dir import local_directory
+from django_redisops.locks.line import give_up, line_keys, milliseconds, take_turn
+
+ACQUIRE = Script("locks/lua/acquire.lua", repeatable=True)
+EXTEND = Script("locks/lua/extend.lua", repeatable=True)
+LOCAL_POLL_INTERVAL = 0.01
+
+
+class LockStore(Protocol):
+    def acquire(self, token: str, lease: float, wait: float) -> Op[tuple[int, float] | None]:
+        """The fence, and a `time.monotonic()` no later than the start of the lease."""
+
+    def extend(self, token: str, lease: float) -> Op[bool]: ...
+
+    def release(self, token: str) -> Op[bool | None]:
+        """Whether the token held the lock, or None if that is unknown."""
+
+
+class RedisLockStore:
+    def __init__(self, name: str) -> None:
+        self.key = f"{key_prefix()}lock:{{{key_part(name)}}}"
+
+    def acquire(self, token: str, lease: float, wait: float) -> Op[tuple[int, float] | None]:
+        keys = (*line_keys(self.key), self.key + ":fence")
+        asked_at = 0.0
+
+        def ask(wait_ms: int) -> Command:
+            nonlocal asked_at
+            asked_at = time.monotonic()
+            return ACQUIRE(keys, token, milliseconds(lease), wait_ms)
+
+        reply, _ = yield from take_turn(self.key, token, ask, wait)
+        return None if isinstance(reply, int) else (int(reply), asked_at)
+
+    def extend(self, token: str, lease: float) -> Op[bool]:
+        return bool((yield EXTEND(line_keys(self.key), token, milliseconds(lease))))
+
+    def release(self, token: str) -> Op[bool | None]:
+        return give_up(self.key, token)
+
+
+class FileLockStore:
+    """Names share 256 files, so that the folder does not grow with every name ever used."""
+
+    def __init__(self, name: str) -> None:
+        self.name = digest(name)
+
+    def acquire(self, token: str, lease: float, wait: float) -> Op[tuple[int, float] | None]:
+        deadline = time.monotonic() + wait
+        try:
+            while True:
+                asked_at = time.monotonic()
+                if fence := (yield SyncCall(self._take, token, lease)):
+                    return fence, asked_at
+                if asked_at >= deadline:
+                    return None
+                yield Sleep(LOCAL_POLL_INTERVAL)
+        except INTERRUPTIONS:
+            yield from self.release(token)
+            raise
+
+    def extend(self, token: str, lease: float) -> Op[bool]:
+        return (yield SyncCall(self._set_lease, token, lease))
+
+    def release(self, token: str) -> Op[bool | None]:
+        return (yield SyncCall(self._set_lease, token, 0))
+
+    def _take(self, token: str, lease: float) -> int | None:
+        with self._state() as state:
+            if self.name in state["held"]:
+                return None
+            state["held"][self.name] = [token, time.time() + lease]
+            state["fence"] = max(state["fence"] + 1, time.time_ns() // 1000)
+            return state["fence"]
+
+    def _set_lease(self, token: str, lease: float) -> bool:
+        with self._state() as state:
+            if state["held"].get(self.name, [None])[0] != token:
+                return False
+            state["held"][self.name] = [token, time.time() + lease]
+            return True
+
+    @contextlib.contextmanager
+    def _state(self) -> Iterator[dict[str, Any]]:
+        from filelock import FileLock  # Slow to import, and only local mode needs it.
+
+        path = local_directory() / f"locks-{self.name[:2]}.json"
+        with FileLock(path.with_suffix(".guard")).acquire(poll_interval=0.001):
+            stored = path.read_text() if path.exists() else ""
+            state = json.loads(stored or '{"fence": 0, "held": {}}')
+            state["held"] = {name: hold for name, hold in state["held"].items() if hold[1] > time.time()}
+            yield state
+            if (changed := json.dumps(state)) != stored:
+                path.with_suffix(".new").write_text(changed)
+                path.with_suffix(".new").replace(path)
