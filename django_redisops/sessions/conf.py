@@ -1,0 +1,77 @@
+from importlib import import_module
+
+from django.conf import settings
+from django.contrib.sessions.backends.base import SessionBase
+from django.http import HttpRequest
+from django.urls import Resolver404, ResolverMatch, resolve
+
+from django_redisops.conf import (
+    Option,
+    Options,
+    derived,
+    optional,
+    seconds,
+    seconds_or_zero,
+    text,
+    text_list,
+    whole_number,
+)
+from django_redisops.core.routes import RouteTable
+
+ENGINE = "django_redisops.sessions"
+USER_ID_KEY = "_auth_user_id"  # As in django.contrib.auth, which need not be installed.
+DEFAULT_AGE = 2 * 60 * 60
+_METHODS = {"GET", "HEAD", "OPTIONS", "TRACE", "POST", "PUT", "PATCH", "DELETE", "QUERY"}
+
+
+class ReadonlyRules:
+    """Which requests read their session without the lock."""
+
+    some_view_is_marked = False
+
+    def __init__(self, value: object) -> None:
+        rules = text_list(value or [])
+        self.methods = {rule.upper() for rule in rules} & _METHODS
+        self.routes = RouteTable({rule: True for rule in rules if rule.upper() not in _METHODS})
+
+    def cover(self, request: HttpRequest) -> bool:
+        if request.method in self.methods:
+            return True
+        match = request.resolver_match
+        if match is None and (self.some_view_is_marked or self.routes.names):
+            match = _resolve_early(request)
+        if match is not None and getattr(match.func, "session_readonly", False):
+            return True
+        return bool(self.routes) and self.routes.find(request.path_info, match, False)
+
+
+def _resolve_early(request: HttpRequest) -> ResolverMatch | None:
+    try:
+        return resolve(request.path_info, getattr(request, "urlconf", None))
+    except Resolver404:
+        return None
+
+
+def _store_class(value: object) -> type[SessionBase]:
+    if (name := text(value)) == ENGINE:
+        raise ValueError("the value must be the engine that you are leaving, not this one.")
+    if not hasattr(engine := import_module(name), "SessionStore"):
+        raise ValueError(f"{name!r} is not a session engine: it has no SessionStore.")
+    return engine.SessionStore
+
+
+class SessionOptions(Options):
+    SESSION_LOCK_LEASE = Option(seconds, 30)
+    SESSION_LOCK_WAIT = Option(seconds_or_zero, 10)
+    SESSION_LOCK_MAX_WAITERS = Option(lambda value: whole_number(value, least=0), 32)
+    SESSION_READONLY = Option(ReadonlyRules, [])
+    SESSION_FALLBACK_ENGINE = Option(optional(_store_class), None)
+
+
+options = SessionOptions()
+
+
+@derived
+def cookie_age() -> int:
+    is_set = settings.is_overridden("SESSION_COOKIE_AGE")  # type: ignore[misc]
+    return int(settings.SESSION_COOKIE_AGE) if is_set else DEFAULT_AGE

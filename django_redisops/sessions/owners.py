@@ -1,0 +1,61 @@
+"""Whose a session is: briefly remembered in this process, and listed under the user in Redis."""
+
+from dataclasses import dataclass
+from time import monotonic
+
+from django_redisops.conf import derived
+from django_redisops.core import Command, Op, Script
+from django_redisops.sessions.keys import session_keys, user_sessions_key
+
+LIST = Script("sessions/lua/list.lua", repeatable=True)
+
+TRUST_SECONDS = 60
+MAX_REMEMBERED = 20_000
+# A listing outlasts the session by this much, so that most requests need not renew it.
+LISTING_MARGIN = 600
+
+
+@dataclass(slots=True)
+class _Owner:
+    user_id: str
+    trusted_until: float = 0
+    listed_until: float = 0
+
+
+@derived
+def _owners() -> dict[str, _Owner]:
+    return {}
+
+
+def remember(session_id: str, user_id: str) -> _Owner:
+    owners = _owners()
+    owner = owners.get(session_id)
+    if owner is None or owner.user_id != user_id:
+        if len(owners) >= MAX_REMEMBERED:
+            owners.clear()
+        owner = owners[session_id] = _Owner(user_id)
+    owner.trusted_until = monotonic() + TRUST_SECONDS
+    return owner
+
+
+def forget(session_id: str) -> None:
+    _owners().pop(session_id, None)
+
+
+def peek(session_id: str) -> Op[str | None]:
+    """The session's user, without its lock. Anonymous is never remembered, since a login changes it."""
+    owner = _owners().get(session_id)
+    if owner is not None and monotonic() < owner.trusted_until:
+        return owner.user_id
+    user_id = yield Command("HGET", session_keys(session_id)[0], "user", repeatable=True)
+    return remember(session_id, user_id.decode()).user_id if user_id else None
+
+
+def listing(session_id: str, user_id: str, lifetime: float) -> Command | None:
+    """The command that keeps the session in its user's list, if one is due. If it fails, call `forget`."""
+    owner = remember(session_id, user_id)
+    ends_at = monotonic() + lifetime
+    if ends_at + LISTING_MARGIN / 2 < owner.listed_until:
+        return None
+    owner.listed_until = ends_at + LISTING_MARGIN
+    return LIST((user_sessions_key(user_id),), session_id, int((lifetime + LISTING_MARGIN) * 1000))

@@ -1,0 +1,149 @@
+"""One session in Redis, as one reader has seen it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from django_redisops.core import INTERRUPTIONS, Command, Op, Pipeline, Script
+from django_redisops.core.keys import digest
+from django_redisops.exceptions import LockTimeout
+from django_redisops.locks.line import (
+    LINE_IS_FULL,
+    give_up,
+    milliseconds,
+    new_token,
+    release_later,
+    take_turn,
+)
+from django_redisops.sessions import owners
+from django_redisops.sessions.conf import options
+from django_redisops.sessions.keys import session_keys
+
+LOAD = Script("sessions/lua/load.lua", repeatable=True)
+READ = Script("sessions/lua/read.lua", repeatable=True)
+SAVE = Script("sessions/lua/save.lua", repeatable=True)
+FINISH = Script("sessions/lua/finish.lua", repeatable=True)
+RETIRE = Script("sessions/lua/retire.lua", repeatable=True)
+DELETE = Script("sessions/lua/delete.lua", repeatable=True)
+
+# Long enough for the requests that a browser sent before it got the new cookie.
+TOMBSTONE_MS = 15_000
+
+
+class Contents(NamedTuple):
+    data: bytes
+    user_id: str
+    lifetime: int  # Seconds.
+    slides: bool  # Whether each read starts the lifetime afresh.
+
+    def script_arguments(self) -> tuple[bytes, str, int, int]:
+        lifetime_ms = max(self.lifetime, 0) * 1000
+        return self.data, self.user_id, lifetime_ms, lifetime_ms if self.slides else 0
+
+
+class Record:
+    __slots__ = ("cookie", "data", "id", "keys", "locked", "superseded", "token", "version")
+
+    def __init__(self, cookie: str) -> None:
+        self.cookie = cookie
+        self.id = digest(cookie)
+        self.keys = session_keys(self.id)
+        self.token = new_token()
+        self.locked = False
+        self.data: bytes | None = None  # None until it is read, and if there is no such session.
+        self.version: bytes | str = ""
+        # Another request replaced or ended the session just now, and decides what the cookie becomes.
+        self.superseded = False
+
+    def lock_and_read(self, *, shares_loop: bool) -> Op[None]:
+        token, lease_ms = self.token, milliseconds(options.SESSION_LOCK_LEASE)
+        wait = options.SESSION_LOCK_WAIT
+        most = options.SESSION_LOCK_MAX_WAITERS
+
+        def ask(wait_ms: int) -> Command:
+            return LOAD(self.keys, token, lease_ms, wait_ms, most)
+
+        try:
+            reply, waited = yield from take_turn(self.keys[1], token, ask, wait, shares_loop=shares_loop)
+        except INTERRUPTIONS:
+            self._unlocked()
+            raise
+        if reply == LINE_IS_FULL:
+            raise LockTimeout(f"{most} other requests are already waiting for this session.")
+        if isinstance(reply, int):
+            raise LockTimeout(f"Another request still held this session after {wait:g} s.")
+        self._accept(reply)
+        self.locked = self.data is not None
+        if waited and self.data is None:
+            self.superseded = True
+
+    def read(self) -> Op[None]:
+        self._accept((yield READ(self.keys[:1])))
+
+    def _accept(self, reply: Any) -> None:
+        if isinstance(reply, list):
+            self.data, self.version = reply
+        else:
+            self.data, self.version, self.superseded = None, "", reply == b"moved"
+            owners.forget(self.id)
+
+    def write(self, contents: Contents, *, release: bool = False, riders: Sequence[Command] = ()) -> Op[bool]:
+        """Replace the version that was read, or create the session if none was. False on a conflict."""
+        version = new_token()
+        command = SAVE(
+            self.keys, self.token, self.version, version, *contents.script_arguments(), int(release)
+        )
+        if not (yield from self._send(command, contents, release, riders)):
+            return False
+        self.data, self.version = contents.data, version
+        return True
+
+    def finish(self, contents: Contents, riders: Sequence[Command] = ()) -> Op[bool]:
+        """Release with nothing to save. Returns whether the session is still as it was read."""
+        return self._send(FINISH(self.keys, self.token, self.version), contents, True, riders)
+
+    def _send(
+        self, command: Command, contents: Contents, releases: bool, riders: Sequence[Command]
+    ) -> Op[bool]:
+        listing = owners.listing(self.id, contents.user_id, contents.lifetime) if contents.user_id else None
+        commands = [command, *riders] if listing is None else [command, listing, *riders]
+        try:
+            replies = yield Pipeline(commands)
+            if isinstance(replies[0], Exception):
+                raise replies[0]
+        except INTERRUPTIONS:
+            owners.forget(self.id)
+            if releases and self.locked:
+                release_later(self.keys[1], self.token)
+                self._unlocked()
+            raise
+        if releases:
+            self._unlocked()
+        if not replies[0] or (listing is not None and isinstance(replies[1], Exception)):
+            owners.forget(self.id)
+        return bool(replies[0])
+
+    def retire(self) -> Op[bool]:
+        """Leave a tombstone, if the session is still as it was read."""
+        retired = yield RETIRE(self.keys, self.token, self.version, TOMBSTONE_MS)
+        if retired:
+            self._ended()
+        return bool(retired)
+
+    def delete(self) -> Op[None]:
+        self.superseded = (yield DELETE(self.keys)) == b"moved"
+        self._ended()
+
+    def unlock(self) -> Op[None]:
+        if self.locked:
+            token = self.token
+            self._unlocked()
+            yield from give_up(self.keys[1], token)
+
+    def _ended(self) -> None:
+        self.data, self.version, self.locked = None, "", False
+        owners.forget(self.id)
+
+    def _unlocked(self) -> None:
+        # A release may still be on its way, and must not free the lock if it is taken again.
+        self.locked = False
+        self.token = new_token()

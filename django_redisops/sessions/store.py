@@ -1,0 +1,277 @@
+"""The session engine."""
+
+import logging
+from collections.abc import Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from django.contrib.sessions.backends.base import VALID_KEY_CHARS, CreateError, SessionBase
+from django.utils.crypto import get_random_string
+
+from django_redisops.core import INTERRUPTIONS, Command, Op, arun, run
+from django_redisops.exceptions import SessionConflict
+from django_redisops.sessions import fallback, owners
+from django_redisops.sessions.conf import USER_ID_KEY, cookie_age, options
+from django_redisops.sessions.record import Contents, Record
+
+if TYPE_CHECKING:
+    from django_redisops.sessions.scope import RequestScope
+
+T = TypeVar("T")
+
+
+class SessionStore(SessionBase):
+    """On its own a store takes no lock, and a save fails unless the session is as it was read.
+
+    The middleware gives a request's store a `scope`, which reads under the lock.
+    """
+
+    scope: "RequestScope | None" = None
+    record: Record | None = None
+    _session_key: str | None
+    _session_cache: dict[str, Any]
+
+    def load(self) -> dict[str, Any]:
+        return run(self._guarded(self._loading()))
+
+    async def aload(self) -> dict[str, Any]:
+        return await arun(self._guarded(self._loading()))
+
+    async def _aget_session(self, no_load: bool = False) -> dict[str, Any]:
+        self.accessed = True
+        if "_session_cache" not in self.__dict__:
+            loaded = {} if self.session_key is None or no_load else await self.aload()
+            self.__dict__.setdefault("_session_cache", loaded)  # Another task may have written meanwhile.
+        return self._session_cache
+
+    def exists(self, session_key: str) -> bool:
+        return run(self._guarded(self._existing(session_key)))
+
+    async def aexists(self, session_key: str) -> bool:
+        return await arun(self._guarded(self._existing(session_key)))
+
+    def create(self) -> None:
+        run(self._guarded(self.creating()))
+
+    async def acreate(self) -> None:
+        await arun(self._guarded(self.creating()))
+
+    def save(self, must_create: bool = False) -> None:
+        run(self._guarded(self._saving(must_create)))
+
+    async def asave(self, must_create: bool = False) -> None:
+        await arun(self._guarded(self._saving(must_create)))
+
+    def delete(self, session_key: str | None = None) -> None:
+        run(self._guarded(self._deleting(session_key)))
+
+    async def adelete(self, session_key: str | None = None) -> None:
+        await arun(self._guarded(self._deleting(session_key)))
+
+    def cycle_key(self) -> None:
+        run(self._guarded(self._cycling()))
+
+    async def acycle_key(self) -> None:
+        await arun(self._guarded(self._cycling()))
+
+    def release(self) -> None:
+        """Save what changed and free the lock, before slow work. Later changes are merged by key."""
+        run(self.releasing())
+
+    async def arelease(self) -> None:
+        await arun(self.releasing())
+
+    def get_session_cookie_age(self) -> int:
+        return cookie_age()
+
+    @classmethod
+    def clear_expired(cls) -> None:
+        if (old_engine := options.SESSION_FALLBACK_ENGINE) is not None:
+            old_engine.clear_expired()
+
+    def _guarded(self, operation: Op[T]) -> Op[T]:
+        return operation if self.scope is None else self.scope.guarding(operation)
+
+    def current_record(self, session_key: str) -> Record:
+        if self.record is None or self.record.cookie != session_key:
+            self.record = Record(session_key)
+        return self.record
+
+    def contents(self, data: dict[str, Any], serialized: bytes | None = None) -> Contents:
+        expiry = data.get("_session_expiry")
+        user_id = data.get(USER_ID_KEY)
+        return Contents(
+            self.serializer().dumps(data) if serialized is None else serialized,
+            "" if user_id is None else str(user_id),
+            int(self.get_expiry_age(expiry=expiry)),
+            not isinstance(expiry, str | datetime),
+        )
+
+    def _deserialize(self, serialized: bytes | None) -> dict[str, Any]:
+        try:
+            return {} if serialized is None else self.serializer().loads(serialized)
+        except Exception:  # As after a change of SESSION_SERIALIZER. Django's engines start afresh too.
+            logging.getLogger("django.security.SuspiciousSession").warning("Session data corrupted")
+            return {}
+
+    def peeking_user_id(self) -> Op[str | None]:
+        if (data := self.__dict__.get("_session_cache")) is not None:
+            return None if (user_id := data.get(USER_ID_KEY)) is None else str(user_id)
+        if (session_key := self.session_key) is None:
+            return None
+        return (yield from owners.peek(self.current_record(session_key).id))
+
+    def reading(self) -> Op[dict[str, Any]]:
+        """The data to change, with the stored version known even if `clear()` skipped the read."""
+        if self.session_key is not None and not self.current_record(self.session_key).version:
+            self.__dict__.setdefault("_session_cache", (yield from self._loading()))
+        return self.__dict__.setdefault("_session_cache", {})
+
+    def _loading(self) -> Op[dict[str, Any]]:
+        if (session_key := self.session_key) is None:
+            return {}
+        record = self.current_record(session_key)
+        if record.version and "_session_cache" in self.__dict__:
+            # A second look must not pass the cached data off as that of the newest version.
+            record = Record(session_key)
+            yield from record.read()
+            return self._deserialize(record.data)
+        yield from self._fetching(record)
+        if options.SESSION_FALLBACK_ENGINE and (yield from fallback.catch_up(record, self)):
+            yield from self._fetching(record)
+        if record.data is None:
+            self._session_key = None
+        return self._deserialize(record.data)
+
+    def _fetching(self, record: Record) -> Op[None]:
+        return record.read() if self.scope is None else self.scope.fetching(record)
+
+    def _existing(self, session_key: str) -> Op[bool]:
+        if not session_key:
+            return False
+        return bool((yield Command("HEXISTS", Record(session_key).keys[0], "data", repeatable=True)))
+
+    def creating(self, session_key: str | None = None, riders: Sequence[Command] = ()) -> Op[None]:
+        previous = self.record
+        yield from self._starting(session_key or get_random_string(32, VALID_KEY_CHARS), riders)
+        if previous is not None:
+            yield from previous.unlock()
+
+    def _starting(self, session_key: str, riders: Sequence[Command] = ()) -> Op[None]:
+        record = Record(session_key)
+        data = self.__dict__.setdefault("_session_cache", {})
+        if not (yield from self._writing(record, data, self.contents(data), False, riders)):
+            raise CreateError
+        self.record, self._session_key = record, session_key
+        self.accessed = self.modified = True
+
+    def _saving(self, must_create: bool) -> Op[None]:
+        if must_create or self.session_key is None:
+            yield from self.creating(self.session_key)
+            return
+        record = self.current_record(self.session_key)
+        self.accessed = True
+        yield from self.updating(record, (yield from self.reading()), release=self._merges())
+
+    def updating(
+        self,
+        record: Record,
+        data: dict[str, Any],
+        *,
+        release: bool,
+        contents: Contents | None = None,
+        riders: Sequence[Command] = (),
+    ) -> Op[None]:
+        try:
+            if self._merges() and record.version:
+                yield from self._merging(record, data)
+                contents = None
+            contents = contents or self.contents(data)
+            if not record.version or not (yield from self._writing(record, data, contents, release, riders)):
+                raise _conflict()
+        except INTERRUPTIONS:
+            if release:
+                yield from record.unlock()
+            raise
+
+    def _writing(
+        self,
+        record: Record,
+        data: dict[str, Any],
+        contents: Contents,
+        release: bool,
+        riders: Sequence[Command],
+    ) -> Op[bool]:
+        if options.SESSION_FALLBACK_ENGINE is None:
+            return (yield from record.write(contents, release=release, riders=riders))
+        # The old engine is written under the lock too, so that both see writes in one order.
+        if written := (yield from record.write(contents, riders=riders)):
+            yield from fallback.copy_back(record, data, self)
+        if release:
+            yield from record.unlock()
+        return written
+
+    def _merges(self) -> bool:
+        return self.scope is not None and self.scope.merges
+
+    def _merging(self, record: Record, data: dict[str, Any]) -> Op[None]:
+        """Take the lock, and make `data` the newest version plus the keys that were changed here."""
+        before = self._deserialize(record.data)
+        yield from record.lock_and_read(shares_loop=self.scope is not None and self.scope.shares_loop)
+        if record.data is None:
+            raise _conflict()
+        dumps = self.serializer().dumps
+        newest = self._deserialize(record.data)
+        for key in before.keys() - data.keys():
+            newest.pop(key, None)
+        for key, value in data.items():
+            if key not in before or dumps({key: value}) != dumps({key: before[key]}):
+                newest[key] = value
+        data.clear()
+        data.update(newest)
+
+    def _deleting(self, session_key: str | None) -> Op[None]:
+        if (session_key := session_key or self.session_key) is None:
+            return
+        record = self.current_record(session_key) if session_key == self.session_key else Record(session_key)
+        if options.SESSION_FALLBACK_ENGINE:
+            yield from fallback.end(record, self)
+        yield from record.delete()
+        if self.scope is not None and record is self.record:
+            self.scope.superseded |= record.superseded
+
+    def _cycling(self) -> Op[None]:
+        data = yield from self.reading()
+        old = self.record if self.session_key is not None else None
+        if old is not None and self._merges():
+            yield from self._merging(old, data)
+        yield from self._starting(get_random_string(32, VALID_KEY_CHARS))
+        if old is None:
+            return
+        # Checked like a save: else a stale request would carry an ended session over to a new key.
+        retired = False
+        try:
+            retired = yield from old.retire()
+            if not retired:
+                yield from self._deleting(None)
+                raise _conflict()
+        finally:
+            if not retired:
+                self.record, self._session_key = old, old.cookie
+        if options.SESSION_FALLBACK_ENGINE:
+            yield from fallback.end(old, self)
+
+    def releasing(self) -> Op[None]:
+        return self._guarded(self._releasing())
+
+    def _releasing(self) -> Op[None]:
+        if self.modified and not self.is_empty():
+            yield from self.reading()
+            if self.record is not None and self.session_key is not None:
+                yield from self.updating(self.record, self._session_cache, release=True)
+        if self.scope is not None:
+            yield from self.scope.unlocking()
+
+
+def _conflict() -> SessionConflict:
+    return SessionConflict("The session ended, or another request changed it, since this one read it.")
