@@ -27,4 +27,43 @@ class Migration(migrations.Migration):
                 ("at", models.DateTimeField(db_index=True)),
             ],
         ),
+        migrations.CreateModel(
+            name="LeaseMember",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=150)),
+                ("owner", models.CharField(max_length=32)),
+                ("expires_us", models.BigIntegerField()),
+            ],
+            options={
+                "db_table": "redisops_lease_member",
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="Lease",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=150)),
+                ("part", models.IntegerField()),
+                ("owner", models.CharField(max_length=32)),
+                ("expires_us", models.BigIntegerField()),
+                ("fence", models.BigIntegerField()),
+            ],
+            options={
+                "db_table": "redisops_lease",
+                "default_permissions": (),
+                "constraints": [models.UniqueConstraint(fields=("name", "part"), name="redisops_lease_part")],
+            },
+        ),
     ]

@@ -1,3 +1,4 @@
+from django_redisops.models.leases import Lease, LeaseMember
 from django_redisops.models.visits import LastVisit
 
-__all__ = ["LastVisit"]
+__all__ = ["LastVisit", "Lease", "LeaseMember"]

@@ -1,0 +1,157 @@
+"""Raw SQL for the hot paths, where the ORM would cost more than the query.
+
+Times are microseconds since 1970 on the database's clock, so that hosts need not agree on the time.
+"""
+
+import contextlib
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from django.db import connections, reset_queries, transaction
+
+# With Django's default CONN_MAX_AGE of 0, a worker would otherwise connect anew for every batch.
+WORKER_CONNECTION_SECONDS = 60
+MAX_INSERT_ROWS = 1000
+MAX_INSERT_BYTES = 2 * 1024 * 1024
+
+_NOW = {
+    "postgresql": "(EXTRACT(EPOCH FROM STATEMENT_TIMESTAMP()) * 1000000)::bigint",
+    "mysql": "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))",
+    "sqlite": "(CAST(ROUND((JULIANDAY('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)",
+}
+
+
+def vendor(using: str) -> str:
+    return connections[using].vendor
+
+
+def now_us(using: str) -> str:
+    """An SQL expression for the time at which its statement started."""
+    return _NOW[vendor(using)]
+
+
+def execute(using: str, sql: str, params: Sequence[Any] | None = None) -> int:
+    """Run a statement and return how many rows it matched. An error spoils an atomic block."""
+    with transaction.mark_for_rollback_on_error(using), connections[using].cursor() as cursor:
+        cursor.execute(sql, params)
+        return cursor.rowcount
+
+
+def fetch(using: str, sql: str, params: Sequence[Any] | None = None) -> list[Any]:
+    with transaction.mark_for_rollback_on_error(using), connections[using].cursor() as cursor:
+        cursor.execute(sql, params)
+        return list(cursor.fetchall())
+
+
+def among(using: str, column: str, numbers: Iterable[int]) -> str:
+    """The condition that an integer column has one of these values."""
+    listed = ",".join(map(str, map(int, numbers)))
+    if vendor(using) == "postgresql":
+        return f"{column} = ANY('{{{listed}}}'::bigint[])"
+    return f"{column} IN ({listed or 'NULL'})"
+
+
+def insert_rows(using: str, into: str, row: str, rows: Iterable[Sequence[Any]], suffix: str = "") -> int:
+    """Insert in order, in as few statements as fit. `into` is "table (a, b)" and `row` is "(%s, %s + 1)".
+
+    The caller supplies the transaction that makes several statements one change.
+    """
+    inserted = 0
+    for chunk in _chunks(rows):
+        values = ",".join([row] * len(chunk))
+        params = [value for values_of_row in chunk for value in values_of_row]
+        inserted += execute(using, f"INSERT INTO {into} VALUES {values} {suffix}", params)
+    return inserted
+
+
+def _chunks(rows: Iterable[Sequence[Any]]) -> Iterator[list[Sequence[Any]]]:
+    chunk: list[Sequence[Any]] = []
+    size = 0
+    for row in rows:
+        chunk.append(row)
+        size += sum([len(value) for value in row if isinstance(value, str | bytes)])
+        if len(chunk) == MAX_INSERT_ROWS or size > MAX_INSERT_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def skip_duplicates(using: str) -> str:
+    """The `suffix` of an INSERT that leaves out rows whose unique key is taken."""
+    return "ON DUPLICATE KEY UPDATE id = id" if vendor(using) == "mysql" else "ON CONFLICT DO NOTHING"
+
+
+def for_update(using: str, *, skip_locked: bool = False) -> str:
+    if vendor(using) == "sqlite":
+        return ""
+    return "FOR UPDATE SKIP LOCKED" if skip_locked else "FOR UPDATE"
+
+
+@contextlib.contextmanager
+def write_transaction(using: str, *, stall_seconds: float | None = None) -> Iterator[None]:
+    """A transaction, or the caller's, in which it is safe to read and then write.
+
+    PostgreSQL ends a transaction of ours that idles for `stall_seconds`, so a frozen process loses its locks.
+    """
+    outermost = not connections[using].in_atomic_block
+    with transaction.atomic(using, savepoint=False):
+        if vendor(using) == "sqlite":
+            # SQLite waits for its write lock only in a transaction that has not read yet.
+            execute(using, "UPDATE redisops_lease SET fence = fence WHERE 0")
+        elif stall_seconds and outermost and vendor(using) == "postgresql":
+            execute(using, f"SET LOCAL idle_in_transaction_session_timeout = {int(stall_seconds * 1000)}")
+        yield
+
+
+def claim_rows(
+    using: str,
+    table: str,
+    *,
+    where: str,
+    params: Sequence[Any],
+    order: str,
+    limit: int,
+    assign: str,
+    columns: str,
+) -> list[Any]:
+    """Update the first `limit` matching rows that nobody has locked, and return `columns` of them, unordered.
+
+    `params` fill `where`; `assign` takes none.
+    """
+    lock = for_update(using, skip_locked=True)
+    choose = f"SELECT id FROM {table} WHERE {where} ORDER BY {order} LIMIT {int(limit)} {lock}"
+    if vendor(using) == "mysql":
+        with write_transaction(using):
+            if not (found := fetch(using, choose, params)):
+                return []
+            chosen = among(using, "id", [row[0] for row in found])
+            execute(using, f"UPDATE {table} SET {assign} WHERE {chosen}")
+            return fetch(using, f"SELECT {columns} FROM {table} WHERE {chosen}")
+    if vendor(using) == "postgresql":
+        chosen = f"id = ANY(ARRAY({choose}))"  # Unlike IN, an array is computed exactly once.
+    elif fetch(using, f"SELECT 1 FROM {table} WHERE {where} LIMIT 1", params):
+        chosen = f"id IN ({choose})"
+    else:
+        return []  # An idle poll must not take SQLite's one write lock.
+    return fetch(using, f"UPDATE {table} SET {assign} WHERE {chosen} RETURNING {columns}", params)
+
+
+def close_stale_connections(*, probe: bool = False) -> None:
+    """Close this thread's old or broken connections. Without `probe`, test only those that saw errors."""
+    for connection in connections.all(initialized_only=True):
+        if connection.in_atomic_block:
+            return  # The caller's transaction, as in a TestCase.
+        if connection.connection is None:
+            continue
+        grace = WORKER_CONNECTION_SECONDS if connection.settings_dict["CONN_MAX_AGE"] == 0 else 0
+        if (
+            (connection.close_at is not None and time.monotonic() >= connection.close_at + grace)
+            or connection.autocommit != connection.settings_dict["AUTOCOMMIT"]
+            or ((probe or connection.errors_occurred) and not connection.is_usable())
+        ):
+            connection.close()
+        connection.errors_occurred = False
+    if probe:
+        reset_queries()  # With DEBUG on, Django keeps the text of thousands.
