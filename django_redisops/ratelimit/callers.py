@@ -1,0 +1,113 @@
+"""Whose budget a request draws on."""
+
+import functools
+import logging
+import unicodedata
+from collections.abc import Mapping
+from typing import Any
+
+from django.http import HttpRequest
+
+from django_redisops.conf import derived
+from django_redisops.core import Op, SyncCall, key_part
+from django_redisops.core.keys import digest
+from django_redisops.ratelimit.callbacks import Callback
+from django_redisops.ratelimit.conf import options
+from django_redisops.ratelimit.limits import Limit
+from django_redisops.ratelimit.proxies import Address, find_client, parse_address
+from django_redisops.sessions.identity import request_user_id
+
+logger = logging.getLogger("django_redisops.ratelimit")
+
+_MAX_FIELD_LENGTH = 1000
+
+
+def client_ip(request: HttpRequest) -> str | None:
+    """The client's address, believing `X-Forwarded-For` only as far as TRUSTED_PROXIES vouch for it."""
+    address = _client_address(request)
+    return None if address is None else str(address)
+
+
+def identify(limit: Limit, request: Any) -> Op[tuple[str, str] | None]:
+    """The caller, and the same as part of a key. None if the request has nothing to tell it from others."""
+    marker = ""
+    if limit.key not in ("user", "ip"):
+        value = yield from _custom_key(limit.key, request)
+        if value is not None and (text := str(value)).strip():
+            return text, key_part(text)
+        marker = "!"  # No key's text can imitate it, so nobody can drain another's stand-in budget.
+    if limit.key != "ip" and (user := (yield from request_user_id(getattr(request, "_request", request)))):
+        caller = f"user:{user}"
+    elif (address := _client_address(request)) is not None:
+        caller = _network_of(address)
+    else:
+        _log_once(
+            logging.ERROR,
+            "A request has no client address, so no limit by address can apply to it. Behind a proxy on a "
+            'Unix socket, have it send X-Forwarded-For and set REDISOPS["TRUSTED_PROXIES"] = 1.',
+        )
+        return None
+    return caller, marker + key_part(caller)
+
+
+def _custom_key(key: str | Callback, request: Any) -> Op[object]:
+    if isinstance(key, Callback):
+        value = yield key(request)
+        if getattr(value, "is_anonymous", False) is True:
+            return None
+        # A model's text need not be unique.
+        return f"{value._meta.label_lower}:{value.pk}" if hasattr(value, "_meta") else value
+    source, _, name = key.partition(":")
+    if source == "header":
+        value = request.headers.get(name, "").strip()
+        return value and digest(value)  # It is often a credential.
+    value = request.GET.get(name) if source == "get" else (yield SyncCall(_posted, request, name))
+    if not isinstance(value, str | int):
+        return None
+    # Login forms take " Alice" and "alice" for one account.
+    return unicodedata.normalize("NFKC", str(value).strip()[:_MAX_FIELD_LENGTH]).casefold().strip()
+
+
+def _posted(request: Any, name: str) -> object:
+    data = request.POST if isinstance(request, HttpRequest) else request.data
+    return data.get(name) if isinstance(data, Mapping) else None
+
+
+def _client_address(request: HttpRequest) -> Address | None:
+    peer = parse_address(request.META.get("REMOTE_ADDR") or "")
+    forwarded_for = request.META.get("HTTP_X_FORWARDED_FOR")
+    if not forwarded_for:
+        return peer
+    client = find_client(peer, forwarded_for, options.TRUSTED_PROXIES)
+    # Servers that resolve the header themselves leave the client in both places.
+    if client is peer and peer and not _logged().get(_UNTRUSTED) and _looks_like_a_proxy(peer, forwarded_for):
+        _log_once(logging.WARNING, _UNTRUSTED, peer, peer)
+    return client
+
+
+_UNTRUSTED = (
+    "X-Forwarded-For from %s is ignored, so all anonymous callers behind it share one rate limit. "
+    'If that is your proxy, add "%s" (or its network) to REDISOPS["TRUSTED_PROXIES"].'
+)
+
+
+def _looks_like_a_proxy(peer: Address, forwarded_for: str) -> bool:
+    return not peer.is_global and parse_address(forwarded_for.rpartition(",")[2]) not in (None, peer)
+
+
+@functools.lru_cache(maxsize=4096)
+def _network_of(address: Address) -> str:
+    if address.version == 4:
+        return f"ip:{address}"
+    return f"ip:{type(address)(int(address) >> 64 << 64)}/64"  # One subscriber has a whole /64.
+
+
+@derived
+def _logged() -> dict[str, bool]:
+    return {}
+
+
+def _log_once(level: int, message: str, *args: object) -> None:
+    if not _logged().get(message):
+        _logged()[message] = True
+        logger.log(level, message, *args)

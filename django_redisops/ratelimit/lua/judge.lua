@@ -1,0 +1,45 @@
+#!lua
+-- Spend every claim, or none if an enforced one does not fit.
+-- KEYS: each claim's budget, then the tally of refusals. Without a tally nothing is written: that is a peek.
+-- ARGV: the claims.
+-- Result: the time, then for each claim what remains, the wait (0 if it fits), and when nothing is used (ms).
+--#include core/clock.lua
+--#include ratelimit/lua/algorithms.lua
+local now, claims = math.floor(now_us() / 1000), #ARGV
+local result, writes, tally = {now, 0, 0, 0}, {}, KEYS[claims + 1]
+local refused, longest, slowest = false, 0, nil
+
+for i = 1, claims do
+  local count, period, cost, enforced, field = struct.unpack(CLAIM, ARGV[i])
+  local letter = string.byte(field)
+  local algorithm = letter == FIXED and fixed or letter == SLIDING and sliding or bucket
+  local used, wait, idle, state, expires = algorithm(redis.call('HGET', KEYS[i], field), now, count, period, cost)
+  if cost == 0 then
+    wait = 0
+  elseif used + cost <= count then
+    wait, writes[i] = 0, {field, state, cost, expires, used == 0 or expires > idle}
+  else
+    if cost > count then wait = period end
+    refused = refused or enforced == 1
+    if wait > longest then longest, slowest = wait, KEYS[i] end
+  end
+  result[3 * i - 1], result[3 * i], result[3 * i + 1] = used < count and count - used or 0, wait, idle
+end
+if not tally then return result end
+
+if slowest and redis.call('ZINCRBY', tally, 1, slowest) == '1' then
+  redis.call('PEXPIREAT', tally, now - now % 86400000 + 86400000)
+  -- Dropping half at a time gives a newcomer room to climb before the next cut.
+  if redis.call('ZCARD', tally) > 256 then redis.call('ZREMRANGEBYRANK', tally, 0, -129) end
+end
+if refused then return result end
+
+for i = 1, claims do
+  if writes[i] then
+    local field, state, cost, expires, outlives = unpack(writes[i])
+    redis.call('HSET', KEYS[i], field, state)
+    if outlives and redis.call('PEXPIRETIME', KEYS[i]) < expires then redis.call('PEXPIREAT', KEYS[i], expires) end
+    result[3 * i - 1], result[3 * i + 1] = result[3 * i - 1] - cost, expires
+  end
+end
+return result

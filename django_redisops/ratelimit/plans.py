@@ -1,0 +1,191 @@
+"""Which limits a request meets, worked out once for each route and method."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from django.conf import settings
+from django.conf.urls.i18n import is_language_prefix_patterns_used
+from django.http import HttpRequest
+from django.utils.translation import get_language
+
+from django_redisops.conf import derived
+from django_redisops.core import key_part
+from django_redisops.ratelimit import drf
+from django_redisops.ratelimit.conf import Rule, options
+from django_redisops.ratelimit.limits import Limit
+
+# Each decorator leaves an attribute of its own, so that `wraps` and `method_decorator` merge them all.
+LIMIT_ATTRIBUTE = "_redisops_limit_"
+EXEMPT_ATTRIBUTE = "_redisops_ratelimit_exempt"
+OUTERMOST_ATTRIBUTE = "_redisops_ratelimit_wrapper"
+
+MAX_PLANS = 10_000  # Clients can make up methods.
+_FORMAT_SUFFIX = re.compile(r"\\\.\(\?P<format>.*|<drf_format_suffix\w*:format>$")
+
+
+class Entry(NamedTuple):
+    """A limit, and the name of its budgets."""
+
+    limit: Limit
+    name: str
+    name_part: str
+    spread: bool  # Its budgets may be in any shard, since no other limit is judged with it.
+
+
+class Plan(NamedTuple):
+    entries: tuple[Entry, ...]
+    declared: frozenset[Limit]  # By decorators, for any method.
+    # For a request that is turned away before it gets to where the limits' functions may be called.
+    fallback: tuple[Entry, ...]
+    waits_for_decorator: bool
+    api_view: Any  # The DRF class whose authentication comes first, if any.
+    view: object  # Keeps alive the id that the plan is filed under.
+
+
+@derived
+def _plans() -> dict[tuple[object, ...], Plan]:
+    return {}
+
+
+def middleware_plan(request: HttpRequest, view: Any) -> Plan:
+    match, rules = request.resolver_match, options.RATE_LIMIT_RULES
+    rule = rules.find(request.path_info, match, None) if rules else None
+    identity = (id(view), match and match.route, request.method, rule)
+    plan = _plans().get(identity)
+    if plan is None:
+        in_order = [*([rule] if rule else []), Rule("", options.RATE_LIMIT)]
+        plan = _make(request, _endpoint(request, view), view, *_class_and_actions(view), in_order)
+        _remember(identity, plan)
+    return plan
+
+
+def decorator_plan(
+    request: HttpRequest, wrapper: Any, limits: tuple[Limit, ...], instance: Any, *, nested: bool
+) -> Plan:
+    """`instance` is the class-based view, when one of its methods is what was decorated.
+
+    A `nested` decorator was hidden from whatever judged the request first, and needs budgets of its own.
+    """
+    if instance is None:
+        view_class, actions = _class_and_actions(wrapper)
+    else:
+        view_class, actions = type(instance), getattr(instance, "action_map", None)
+    match = request.resolver_match
+    place = match.route if match else _dotted_name(view_class or wrapper)
+    handler = _handler_name(view_class, actions, request.method or "")
+    identity = (limits, view_class, place, request.method, handler, nested)
+    plan = _plans().get(identity)
+    if plan is None:
+        endpoint = _endpoint(request, view_class or wrapper) + (f" in-{wrapper.__name__}" if nested else "")
+        plan = _make(request, endpoint, wrapper, view_class, actions, [])._replace(view=None)
+        _remember(identity, plan)
+    return plan
+
+
+def limits_on(function: object) -> tuple[Limit, ...]:
+    attributes = getattr(function, "__dict__", {})
+    return tuple([limit for name, limit in attributes.items() if name.startswith(LIMIT_ATTRIBUTE)])
+
+
+def limits_in(view: Any) -> list[Limit]:
+    """What decorators declare on a view, for any method."""
+    view_class, actions = _class_and_actions(view)
+    handlers = (
+        actions.values() if isinstance(actions, dict) else getattr(view_class, "http_method_names", [""])
+    )
+    places = [place for handler in handlers for place in _places(view, view_class, handler)]
+    return [limit for function, _ in places for limit in limits_on(function)]
+
+
+def _class_and_actions(view: Any) -> tuple[Any, Any]:
+    return getattr(view, "view_class", None) or getattr(view, "cls", None), getattr(view, "actions", None)
+
+
+def _places(view: Any, view_class: Any, handler: str) -> list[tuple[Any, str]]:
+    """The functions that a request passes through, each with a label for its limits' budgets."""
+    places = [(view, "")]
+    if isinstance(view_class, type):
+        places += [(vars(base).get("dispatch"), "") for base in view_class.__mro__]
+        function = getattr(view_class, handler, None)
+        behind = drf.function_behind(function)
+        places.append((behind, handler if behind is function else ""))
+    return places
+
+
+def _remember(identity: tuple[object, ...], plan: Plan) -> None:
+    if len(_plans()) >= MAX_PLANS:
+        _plans().clear()
+    _plans()[identity] = plan
+
+
+def _make(
+    request: HttpRequest, endpoint: str, view: Any, view_class: Any, actions: Any, rules: list[Rule]
+) -> Plan:
+    method = request.method or ""
+    places = _places(view, view_class, _handler_name(view_class, actions, method))
+    declared = {limit: label for function, label in places for limit in limits_on(function)}
+    if any(hasattr(function, EXEMPT_ATTRIBUTE) for function, _ in places):
+        rules = []
+
+    layers = [_entries(endpoint, declared.items(), spread=False)]
+    for pattern, limits in rules:
+        layers.append(_entries(endpoint, [(limit, pattern) for limit in limits], spread=len(limits) == 1))
+        if not limits:
+            break
+    layers = [[entry for entry in layer if entry.limit.covers(method)] for layer in layers]
+    entries = _until_enforced(layers)
+    fallback = _until_enforced([[e for e in layer if not e.limit.calls_functions] for layer in layers])
+    # A function may rely on what the decorators and mixins around its own have checked or set.
+    waits = getattr(view, OUTERMOST_ATTRIBUTE, None) != id(view) and any(
+        entry.limit.calls_functions for entry in layers[0]
+    )
+    needs_api = any(entry.limit.key != "ip" or entry.limit.calls_functions for entry in entries)
+    api_view = view_class if needs_api and drf.hook_into(view_class) else None
+    return Plan(entries, frozenset(declared), fallback, waits, api_view, view)
+
+
+def _entries(endpoint: str, limits: Iterable[tuple[Limit, str]], *, spread: bool) -> list[Entry]:
+    entries, seen = [], Counter[str]()
+    for limit, label in limits:
+        name = " ".join(filter(None, [endpoint, label, *limit.traits]))
+        seen[name] += 1
+        name = limit.group or (name if seen[name] == 1 else f"{name} #{seen[name]}")
+        entries.append(Entry(limit, name, key_part(name), spread and not limit.group))
+    return entries
+
+
+def _until_enforced(layers: list[list[Entry]]) -> tuple[Entry, ...]:
+    """Decorators replace a rule, and a rule the default, unless they only observe."""
+    entries: list[Entry] = []
+    for layer in layers:
+        entries += layer
+        if not all(entry.limit.observe for entry in layer):
+            break
+    return tuple(entry._replace(spread=entry.spread and len(entries) == 1) for entry in entries)
+
+
+def _handler_name(view_class: Any, actions: Any, method: str) -> str:
+    method = method.lower()
+    if isinstance(actions, dict):
+        return actions.get(method) or (actions.get("get", "") if method == "head" else "")
+    if method not in getattr(view_class, "http_method_names", ()):
+        return ""
+    return "get" if method == "head" and not hasattr(view_class, "head") else method
+
+
+def _endpoint(request: HttpRequest, view: object) -> str:
+    if request.resolver_match is None:
+        return _dotted_name(view)
+    # Neither another language nor another format suffix may buy a second budget.
+    route = _FORMAT_SUFFIX.sub("/", request.resolver_match.route).removeprefix("^").removesuffix("$")
+    if is_language_prefix_patterns_used(getattr(request, "urlconf", None) or settings.ROOT_URLCONF)[0]:
+        route = route.removeprefix(f"{get_language()}/")
+    return f"/{route}"
+
+
+def _dotted_name(view: Any) -> str:
+    # DRF gives the class behind every `@api_view` one qualified name, so the plain one counts too.
+    qualified = view.__qualname__
+    return f"{view.__module__}.{qualified if qualified.endswith(view.__name__) else view.__name__}"
