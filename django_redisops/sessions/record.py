@@ -35,9 +35,12 @@ class Contents(NamedTuple):
     lifetime: int  # Seconds.
     slides: bool  # Whether each read starts the lifetime afresh.
 
+    @property
+    def idle_ms(self) -> int:
+        return max(self.lifetime, 0) * 1000 if self.slides else 0
+
     def script_arguments(self) -> tuple[bytes, str, int, int]:
-        lifetime_ms = max(self.lifetime, 0) * 1000
-        return self.data, self.user_id, lifetime_ms, lifetime_ms if self.slides else 0
+        return self.data, self.user_id, max(self.lifetime, 0) * 1000, self.idle_ms
 
 
 class Record:
@@ -99,7 +102,9 @@ class Record:
 
     def finish(self, contents: Contents, riders: Sequence[Command] = ()) -> Op[bool]:
         """Release with nothing to save. Returns whether the session is still as it was read."""
-        return self._send(FINISH(self.keys, self.token, self.version), contents, True, riders)
+        return self._send(
+            FINISH(self.keys, self.token, self.version, contents.idle_ms), contents, True, riders
+        )
 
     def _send(
         self, command: Command, contents: Contents, releases: bool, riders: Sequence[Command]

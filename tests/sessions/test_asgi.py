@@ -1,0 +1,161 @@
+import asyncio
+import json
+import threading
+
+import pytest
+from asgiref.sync import sync_to_async
+from channels.sessions import SessionMiddlewareStack
+from django.core.handlers.asgi import ASGIHandler
+
+from django_redisops.sessions import SessionMiddleware
+
+pytestmark = pytest.mark.django_db(transaction=True)  # The real handler closes old database connections.
+
+
+async def call(browser, action, path="/ado", leaves=None, headers=None):
+    """One request through Django's real ASGI handler. The client disconnects when `leaves` is set."""
+    incoming = [{"type": "http.request"}]
+    sent = []
+
+    async def receive():
+        if incoming:
+            return incoming.pop()
+        await (leaves or asyncio.Event()).wait()
+        return {"type": "http.disconnect"}
+
+    async def send(message):
+        sent.append(message)
+
+    headers = headers or [(b"cookie", f"sessionid={browser.cookie}".encode())]
+    await ASGIHandler()(
+        {"type": "http", "method": "GET", "path": path, "headers": headers, "test.do": action}, receive, send
+    )
+    return (sent[0]["status"], json.loads(sent[1]["body"])) if sent else None
+
+
+async def increment(request):
+    before = await request.session.aget("n")
+    await asyncio.sleep(0.002)
+    await request.session.aset("n", before + 1)
+    return before + 1
+
+
+def test_parallel_increments_all_count(browser):
+    async def main():
+        return await asyncio.gather(*(call(browser, increment) for _ in range(26)))
+
+    assert sorted(asyncio.run(main())) == [(200, number) for number in range(1, 27)]
+
+
+def test_two_tasks_of_one_request_share_its_lock(browser):
+    async def both(request):
+        await asyncio.gather(request.session.aset("a", 1), request.session.aset("b", 2))
+
+    assert asyncio.run(call(browser, both)) == (200, None)
+    assert (browser.stored, browser.is_locked) == ({"n": 0, "a": 1, "b": 2}, False)
+
+
+def test_a_client_that_leaves_frees_the_lock(browser):
+    async def main():
+        leaves = asyncio.Event()
+
+        async def hang(request):
+            await increment(request)
+            leaves.set()
+            await asyncio.sleep(60)
+
+        return await call(browser, hang, leaves=leaves)
+
+    assert asyncio.run(main()) is None
+    assert (browser.is_locked, browser.stored) == (False, {"n": 0})
+
+
+@pytest.mark.parametrize("in_thread", [False, True])
+def test_a_client_that_leaves_while_waiting_keeps_no_lock(browser, in_thread):
+    finish = browser.pause_after_reading()
+    stopped_waiting = threading.Event()
+
+    async def wait(request):
+        if in_thread:
+            read = sync_to_async(
+                lambda: (request.session.get("n"), stopped_waiting.set()), thread_sensitive=False
+            )
+            await asyncio.shield(asyncio.ensure_future(read()))
+        await request.session.aget("n")
+
+    async def main():
+        leaves = asyncio.Event()
+        request = asyncio.create_task(call(browser, wait, leaves=leaves))
+        await asyncio.to_thread(browser.wait_for_waiters, 1)
+        leaves.set()
+        await request
+        await asyncio.to_thread(finish)
+        assert not in_thread or await asyncio.to_thread(stopped_waiting.wait, 10)
+
+    asyncio.run(main())
+    assert not browser.is_locked
+
+
+def test_sync_access_in_an_async_view_never_blocks_the_loop_or_loses_a_write(browser):
+    async def main():
+        holding, may_finish = asyncio.Event(), asyncio.Event()
+
+        async def hold(request):
+            request.session["n"] += 1
+            holding.set()
+            await may_finish.wait()
+
+        async def read(request):
+            return request.session["n"]
+
+        async def write(request):
+            request.session["n"] += 1
+
+        holder = asyncio.create_task(call(browser, hold))
+        await holding.wait()
+        results = [await call(browser, read), (await call(browser, write))[0]]
+        may_finish.set()
+        return [*results, (await holder)[0]]
+
+    assert asyncio.run(main()) == [(200, 0), 409, 200]
+    assert browser.stored == {"n": 1}
+
+
+def test_readonly_and_release_in_async_views(browser):
+    async def action(request):
+        await request.session.aset(
+            "before", browser.is_locked or await request.session.aget("n") or browser.is_locked
+        )
+        await request.session.arelease()
+        return browser.is_locked
+
+    assert asyncio.run(call(browser, action, "/areadonly")) == (200, False)
+    assert browser.stored["before"] is False
+    assert asyncio.run(call(browser, action)) == (200, False)
+    assert browser.stored["before"] is True
+
+
+class HeaderSessions(SessionMiddleware):
+    def process_request(self, request):
+        request.session = self.SessionStore(request.headers["X-Session"])
+
+
+def test_a_subclass_may_find_the_key_elsewhere(browser, settings):
+    settings.MIDDLEWARE = [f"{__name__}.HeaderSessions"]
+
+    async def main():
+        headers = [(b"x-session", browser.cookie.encode())]
+        return await asyncio.gather(*(call(browser, increment, headers=headers) for _ in range(5)))
+
+    assert sorted(asyncio.run(main())) == [(200, number) for number in range(1, 6)]
+
+
+def test_channels_reads_and_saves_without_a_lock(browser):
+    async def consumer(scope, receive, send):
+        await scope["session"].aset("n", "from a socket")
+        assert not browser.is_locked
+        await scope["session"].asave()
+
+    scope = {"type": "websocket", "headers": [(b"cookie", f"sessionid={browser.cookie}".encode())]}
+    asyncio.run(SessionMiddlewareStack(consumer)(scope, None, None))
+    assert browser.stored == {"n": "from a socket"}
