@@ -74,7 +74,9 @@ class Options:
 
 def seconds(value: object, name: str = "the value", *, allow_zero: bool = False) -> float:
     """A duration given as a number, a numeric string or a timedelta."""
-    if isinstance(value, timedelta):
+    if type(value) is int or type(value) is float:
+        number: float = value
+    elif isinstance(value, timedelta):
         number = value.total_seconds()
     else:
         try:

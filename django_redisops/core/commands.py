@@ -6,27 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from django_redisops.core.pools import Argument as Argument
+from django_redisops.core.pools import Request
 from django_redisops.core.server import Server, get_server
-
-Argument = str | bytes | int | float
 
 _PACKAGE = Path(__file__).parent.parent
 _INCLUDE = re.compile(r"^--#include (\S+)$", re.MULTILINE)
 _sources: dict[Argument, str] = {}
 
 
-class Command:
-    """One command. Its result is the raw RESP2 reply; an error reply is raised.
+class Command(Request):
+    """One command, as a step. Its result is the raw RESP2 reply; an error reply is raised."""
 
-    A `repeatable` command is sent once more if its pooled connection turns out to be dead. Nothing
-    is ever sent again after a timeout.
-    """
-
-    __slots__ = ("args", "repeatable")
-
-    def __init__(self, *args: Argument, repeatable: bool = False) -> None:
-        self.args = args
-        self.repeatable = repeatable
+    __slots__ = ()
 
     def perform(self, server: Server | None = None) -> Any:
         (reply,) = (server or get_server()).send((self,))
@@ -57,7 +49,10 @@ class Script:
         _sources[self.sha] = source
 
     def __call__(self, keys: Sequence[str], *args: Argument) -> Command:
-        return Command(b"EVALSHA", self.sha, len(keys), *keys, *args, repeatable=self.repeatable)
+        command = Command.__new__(Command)  # Twice as quick as passing the arguments on.
+        command.args = (b"EVALSHA", self.sha, len(keys), *keys, *args)
+        command.repeatable = self.repeatable
+        return command
 
 
 def _read(path: str) -> str:

@@ -7,7 +7,7 @@ between versions, so commands go straight to a `Connection`.
 import asyncio
 import contextlib
 import queue
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from time import monotonic
 from typing import Any
 
@@ -26,6 +26,27 @@ UNLIMITED = 1_000_000_000
 CONNECTION_ERRORS = (redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse, OSError)
 
 pack_command: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command
+
+Argument = str | bytes | int | float
+
+
+class Request:
+    """A `repeatable` request is sent once more if its pooled connection turns out to be dead.
+
+    Nothing is ever sent again after a timeout.
+    """
+
+    __slots__ = ("args", "repeatable")
+
+    def __init__(self, *args: Argument, repeatable: bool = False) -> None:
+        self.args = args
+        self.repeatable = repeatable
+
+
+def _pack(requests: Sequence[Request]) -> tuple[bytes]:
+    if len(requests) == 1:
+        return (pack_command(requests[0].args),)
+    return (b"".join([pack_command(request.args) for request in requests]),)
 
 
 def _find_master(endpoint: Endpoint) -> dict[str, Any]:
@@ -67,8 +88,8 @@ class Pool:
             for _ in range(size):
                 self.permits.put(None)
 
-    def exchange(self, request: bytes, count: int, repeatable: bool, block: float = 0) -> list[Any]:
-        """Send a packed request and read `count` replies. Error replies come back as values."""
+    def exchange(self, requests: Sequence[Request], block: float = 0) -> list[Any]:
+        """Send the requests together and read their replies. Error replies come back as values."""
         if self.permits is not None:
             try:
                 self.permits.get(True, self.endpoint.timeout)
@@ -77,22 +98,22 @@ class Pool:
         try:
             if (connection := self.reuse()) is not None:
                 try:
-                    return self._converse(connection, request, count, block)
+                    return self._converse(connection, requests, block)
                 except redis.ConnectionError:
-                    if not repeatable:
+                    if not all(request.repeatable for request in requests):
                         raise
-            return self._converse(self.connect(), request, count, block)
+            return self._converse(self.connect(), requests, block)
         finally:
             if self.permits is not None:
                 self.permits.put(None)
 
-    def _converse(self, connection: Any, request: bytes, count: int, block: float) -> list[Any]:
+    def _converse(self, connection: Any, requests: Sequence[Request], block: float) -> list[Any]:
         replies = []
         try:
-            connection.send_packed_command((request,), False)
+            connection.send_packed_command(_pack(requests), False)
             if block and not connection.can_read(block + self.endpoint.timeout):
                 raise redis.TimeoutError
-            for _ in range(count):
+            for _ in requests:
                 try:
                     replies.append(connection.read_response())
                 except redis.ResponseError as error:
@@ -146,7 +167,7 @@ class AsyncPool:
         self.stale = False  # Any thread may set this to have the idle connections closed.
         self._closer: AsyncGenerator[None] | None = None
 
-    async def exchange(self, request: bytes, count: int, repeatable: bool, block: float = 0) -> list[Any]:
+    async def exchange(self, requests: Sequence[Request], block: float = 0) -> list[Any]:
         if self.permits.locked():
             try:
                 async with asyncio.timeout(self.endpoint.timeout):
@@ -158,20 +179,20 @@ class AsyncPool:
         try:
             if (connection := await self.reuse()) is not None:
                 try:
-                    return await self._converse(connection, request, count, block)
+                    return await self._converse(connection, requests, block)
                 except redis.ConnectionError:
-                    if not repeatable:
+                    if not all(request.repeatable for request in requests):
                         raise
-            return await self._converse(await self.connect(), request, count, block)
+            return await self._converse(await self.connect(), requests, block)
         finally:
             self.permits.release()
 
-    async def _converse(self, connection: Any, request: bytes, count: int, block: float) -> list[Any]:
+    async def _converse(self, connection: Any, requests: Sequence[Request], block: float) -> list[Any]:
         replies = []
         try:
             async with asyncio.timeout(block + self.endpoint.timeout):
-                await connection.send_packed_command((request,), False)
-                for _ in range(count):
+                await connection.send_packed_command(_pack(requests), False)
+                for _ in requests:
                     try:
                         replies.append(await connection.read_response())
                     except redis.ResponseError as error:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import ssl
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import redis
@@ -14,7 +14,7 @@ from redis.exceptions import NoScriptError
 from django_redisops import conf
 from django_redisops.core.breaker import Breaker
 from django_redisops.core.endpoint import NOT_CONFIGURED_HINT, Endpoint, configured_endpoint
-from django_redisops.core.pools import CONNECTION_ERRORS, UNLIMITED, AsyncPool, Pool, pack_command
+from django_redisops.core.pools import CONNECTION_ERRORS, UNLIMITED, AsyncPool, Pool, Request
 from django_redisops.exceptions import RedisOutage, RedisUnavailable
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # A ResponseError escapes a pool only from the handshake, as for a database number out of range.
 FAILURES = (*CONNECTION_ERRORS, redis.ResponseError)
 
+_PING = Request("PING", repeatable=True)
 _CANNOT_SERVE = {
     redis.exceptions.OutOfMemoryError: "Redis is out of memory.",
     redis.exceptions.ReadOnlyError: "Redis is a read-only replica.",
@@ -56,13 +57,6 @@ def describe(error: BaseException) -> str:
     return "Redis closed the connection."
 
 
-def _pack(commands: "Sequence[Command]") -> tuple[bytes, int, bool]:
-    if len(commands) == 1:
-        return pack_command(commands[0].args), 1, commands[0].repeatable
-    request = b"".join([pack_command(command.args) for command in commands])
-    return request, len(commands), all(command.repeatable for command in commands)
-
-
 class Server:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
@@ -77,25 +71,29 @@ class Server:
         """One round trip. A command's own error is returned in place of its reply."""
         self.admit()
         try:
-            replies = (self.blocking_pool if block else self.pool).exchange(*_pack(commands), block)
+            replies = (self.blocking_pool if block else self.pool).exchange(commands, block)
         except FAILURES as error:
             raise self.failed(error) from None
-        if unknown := self._examine(replies):
-            resent = self.send(_with_sources(commands, unknown))
-            for index, reply in zip(unknown, resent, strict=True):
-                replies[index] = reply
+        self.breaker.failures = 0
+        for reply in replies:
+            if isinstance(reply, Exception):
+                if again := self._examine(commands, replies):
+                    _fill_in(replies, again, self.send(list(again.values())))
+                break
         return replies
 
     async def asend(self, commands: "Sequence[Command]", block: float = 0) -> list[Any]:
         self.admit()
         try:
-            replies = await self.async_pool(blocking=block > 0).exchange(*_pack(commands), block)
+            replies = await self.async_pool(blocking=block > 0).exchange(commands, block)
         except FAILURES as error:
             raise self.failed(error) from None
-        if unknown := self._examine(replies):
-            resent = await self.asend(_with_sources(commands, unknown))
-            for index, reply in zip(unknown, resent, strict=True):
-                replies[index] = reply
+        self.breaker.failures = 0
+        for reply in replies:
+            if isinstance(reply, Exception):
+                if again := self._examine(commands, replies):
+                    _fill_in(replies, again, await self.asend(list(again.values())))
+                break
         return replies
 
     def admit(self) -> None:
@@ -128,20 +126,19 @@ class Server:
         self.breaker.retire()
         self._drop_idle_connections()
 
-    def _examine(self, replies: list[Any]) -> list[int]:
-        """Translate "cannot serve" errors in place, and return where Redis did not know the script."""
-        self.breaker.failures = 0
-        unknown = []
+    def _examine(self, commands: "Sequence[Command]", replies: list[Any]) -> "dict[int, Command]":
+        """Translate "cannot serve" errors in place. Returns what to send again, by position."""
+        again = {}
         for index, reply in enumerate(replies):
             if not isinstance(reply, Exception):
                 continue
             if isinstance(reply, NoScriptError):
-                unknown.append(index)
+                again[index] = commands[index].with_source()
             elif reason := _CANNOT_SERVE.get(type(reply)) or _CANNOT_SERVE.get(str(reply).partition(" ")[0]):
                 replies[index] = RedisUnavailable(reason)
                 if isinstance(reply, redis.ReadOnlyError):
                     self._drop_idle_connections()  # After a failover, new connections find the new master.
-        return unknown
+        return again
 
     def _drop_idle_connections(self) -> None:
         self.pool.close()
@@ -152,15 +149,16 @@ class Server:
 
     def _ping(self) -> None:
         try:
-            (reply,) = self.pool.exchange(pack_command(("PING",)), 1, True)
+            (reply,) = self.pool.exchange((_PING,))
         except FAILURES as error:
             raise self.failed(error) from None
         if isinstance(reply, Exception) and not isinstance(reply, redis.exceptions.NoPermissionError):
             raise RedisUnavailable(str(reply))
 
 
-def _with_sources(commands: "Sequence[Command]", indexes: list[int]) -> "list[Command]":
-    return [commands[index].with_source() for index in indexes]
+def _fill_in(replies: list[Any], positions: Iterable[int], later: list[Any]) -> None:
+    for position, reply in zip(positions, later, strict=True):
+        replies[position] = reply
 
 
 _servers: list[Server] = []

@@ -1,12 +1,14 @@
 """Waiting in line for a lock in Redis. `Lock` and sessions differ only in the script that asks."""
 
 import asyncio
+import itertools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import monotonic
 from typing import Any
 
+from django_redisops.conf import derived
 from django_redisops.core import INTERRUPTIONS, Command, Op, Script, Subscription, get_server
 from django_redisops.exceptions import LockTimeout, RedisOutage, RedisUnavailable
 
@@ -32,8 +34,14 @@ class _RefuseToBlockLoop:
         pass
 
 
+@derived
+def _tokens() -> Iterator[str]:
+    # A random stem for each process and a counter cost no system call per token.
+    return map((os.urandom(12).hex() + "{:x}").format, itertools.count())
+
+
 def new_token() -> str:
-    return os.urandom(12).hex()
+    return next(_tokens())
 
 
 def milliseconds(seconds: float) -> int:

@@ -106,12 +106,12 @@ class Lock:
         await arun(self.releasing())
 
     def __enter__(self) -> Self:
-        if not self.acquire():
+        if not run(self.acquiring()):
             raise self.timed_out()
         return self
 
     async def __aenter__(self) -> Self:
-        if not await self.aacquire():
+        if not await arun(self.acquiring()):
             raise self.timed_out()
         return self
 
@@ -154,7 +154,7 @@ class Lock:
     def releasing(self, *, quietly: bool = False) -> Op[None]:
         """With `quietly`, a lost lock is logged, so that an error already on its way is not replaced."""
         hold = self._current_hold()
-        in_time = self.held
+        in_time = monotonic() < hold.ends_at
         self._hold = None
         self._in_use.release()
         if hold.released is not None:

@@ -13,6 +13,8 @@ from django_redisops.locks.line import give_up, line_keys, milliseconds, take_tu
 
 ACQUIRE = Script("locks/lua/acquire.lua", repeatable=True)
 EXTEND = Script("locks/lua/extend.lua", repeatable=True)
+# The last fence outlives the lease by this much, in case the clock is set back.
+FENCE_MEMORY_MS = 60_000
 LOCAL_POLL_INTERVAL = 0.01
 
 
@@ -31,13 +33,13 @@ class RedisLockStore:
         self.key = f"{key_prefix()}lock:{{{key_part(name)}}}"
 
     def acquire(self, token: str, lease: float, wait: float) -> Op[tuple[int, float] | None]:
-        keys = (*line_keys(self.key), self.key + ":fence")
+        keys, lease_ms = (*line_keys(self.key), self.key + ":fence"), milliseconds(lease)
         asked_at = 0.0
 
         def ask(wait_ms: int) -> Command:
             nonlocal asked_at
             asked_at = time.monotonic()
-            return ACQUIRE(keys, token, milliseconds(lease), wait_ms)
+            return ACQUIRE(keys, token, lease_ms, wait_ms, lease_ms + FENCE_MEMORY_MS)
 
         reply, _ = yield from take_turn(self.key, token, ask, wait)
         return None if isinstance(reply, int) else (int(reply), asked_at)

@@ -9,7 +9,7 @@ local LINE_IS_FULL = -1
 -- Returns the first waiter. One that no longer listens has died, and is dropped.
 local function tell_first(lock, waiters, sleep_ms)
   while true do
-    local first = redis.call('ZRANGE', waiters, 0, 0)[1]
+    local first = redis.call('ZRANGE', waiters, '0', '0')[1]
     if not first or redis.call('SPUBLISH', lock .. ':' .. first, sleep_ms) > 0 then return first end
     redis.call('ZREM', waiters, first)
   end
@@ -35,7 +35,7 @@ end
 -- Returns nil once `token` holds the lock; else LINE_IS_FULL, or the milliseconds left of the lease.
 -- With `wait_ms` above zero the caller joins the line, or stays in it; with zero it leaves.
 local function acquire(lock, waiters, token, lease_ms, wait_ms, max_waiters)
-  local holder = redis.call('GET', lock) or hand_on(lock, waiters)
+  local holder = redis.call('EXISTS', lock, waiters) > 0 and (redis.call('GET', lock) or hand_on(lock, waiters))
   if not holder or holder == token then
     redis.call('SET', lock, token, 'PX', lease_ms)
     if holder then tell_first(lock, waiters, lease_ms) end
