@@ -2,6 +2,8 @@ import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
+import django_redisops.models.outbox
+
 
 class Migration(migrations.Migration):
     initial = True
@@ -64,6 +66,60 @@ class Migration(migrations.Migration):
                 "db_table": "redisops_lease",
                 "default_permissions": (),
                 "constraints": [models.UniqueConstraint(fields=("name", "part"), name="redisops_lease_part")],
+            },
+        ),
+        migrations.CreateModel(
+            name="OutboxCheckpoint",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("destination", models.CharField(max_length=255)),
+                ("partition", models.SmallIntegerField(db_column="part")),
+                ("mark", models.BigIntegerField()),
+            ],
+            options={
+                "db_table": "redisops_outbox_checkpoint",
+                "default_permissions": (),
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("destination", "partition"), name="redisops_checkpoint_part"
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="OutboxMessage",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("destination", models.CharField(max_length=255)),
+                ("lane", models.CharField(max_length=255, null=True)),
+                ("partition", models.SmallIntegerField(db_column="part")),
+                ("due", models.BigIntegerField(db_default=0)),
+                ("topic", models.CharField(max_length=255)),
+                ("key", models.TextField(db_column="event_key")),
+                ("data", models.TextField()),
+                ("at", models.DateTimeField()),
+                ("delivered_at", models.DateTimeField(null=True)),
+                ("mark", models.BigIntegerField(db_default=0)),
+                ("error", models.TextField(null=True)),
+            ],
+            options={
+                "db_table": "redisops_outbox",
+                "default_permissions": (),
+                "indexes": [
+                    django_redisops.models.outbox.PendingIndex(
+                        fields=["lane", "due", "id"], name="redisops_outbox_pending"
+                    )
+                ],
             },
         ),
     ]

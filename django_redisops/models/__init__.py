@@ -1,4 +1,5 @@
 from django_redisops.models.leases import Lease, LeaseMember
+from django_redisops.models.outbox import OutboxCheckpoint, OutboxMessage
 from django_redisops.models.visits import LastVisit
 
-__all__ = ["LastVisit", "Lease", "LeaseMember"]
+__all__ = ["LastVisit", "Lease", "LeaseMember", "OutboxCheckpoint", "OutboxMessage"]

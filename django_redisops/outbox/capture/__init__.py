@@ -1,0 +1,1 @@
+"""Turning writes to tracked models into events."""

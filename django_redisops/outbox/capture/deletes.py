@@ -1,0 +1,133 @@
+"""`delete()`, with its cascades, its SET_NULL updates and the many-to-many links it removes.
+
+Django's signals would not do: they come one row at a time, with the instance rather than the stored
+row, and not at all for the last two.
+"""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import models
+
+from django_redisops.core.sql import write_transaction
+from django_redisops.outbox.capture.bulk import lock_matching, update_rows
+from django_redisops.outbox.capture.trackers import (
+    DELETED,
+    UPDATED,
+    Tracker,
+    Watch,
+    all_rows,
+    chunks,
+    trackers,
+    watches,
+)
+from django_redisops.outbox.writing import is_muted
+
+
+def wrap_collector_delete(delete: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    @functools.wraps(delete)
+    def with_events(collector: Any) -> Any:
+        touched = [
+            *collector.data,
+            *(rows.model for rows in collector.fast_deletes),
+            *(field.model for field, _ in collector.field_updates),
+        ]
+        if is_muted.get() or not any(map(watches, touched)):
+            return delete(collector)
+        with write_transaction(collector.using):
+            return _Deletion(collector).run(delete)
+
+    return with_events
+
+
+@dataclass
+class _Step:
+    """Stands among the collector's fast deletes, which run between `pre_delete` and every other write."""
+
+    model: Any
+    perform: Callable[[], int | None]
+
+    def _raw_delete(self, using: str) -> int | None:
+        return self.perform()
+
+
+class _Deletion:
+    def __init__(self, collector: Any) -> None:
+        self.collector = collector
+        self.using: str = collector.using
+        self.collected: dict[Tracker, dict[Any, None]] = defaultdict(dict)
+        self.changed: dict[Watch, set[Any]] = defaultdict(set)
+
+    def run(self, delete: Callable[[Any], Any]) -> Any:
+        collector = self.collector
+        collector.can_fast_delete = lambda *args, **kwargs: False  # That shortcut would skip the steps.
+        collector.fast_deletes = [
+            _Step(None, self._announce_collected),
+            *(_Step(rows.model, functools.partial(self._delete, rows)) for rows in collector.fast_deletes),
+            _Step(None, self._update_fields),
+        ]
+        result = delete(collector)
+        # Last, so that rows which were deleted as well are no longer found.
+        for watch, values in self.changed.items():
+            watch.announce(self.using, UPDATED, list(values))
+        return result
+
+    def _announce_collected(self) -> None:
+        for model, instances in self.collector.data.items():
+            pks = [instance.pk for instance in instances]
+            if tracker := trackers.get(model._meta.concrete_model):
+                self.collected[tracker].update(dict.fromkeys(pks))
+            for watch in watches(model):
+                if watch.is_link:
+                    self._note_owners(watch, watch.values_of(model, self.using, pks))
+        for tracker, collected in self.collected.items():
+            tracker.announce(self.using, DELETED, list(collected))
+
+    def _delete(self, rows: Any) -> int:
+        rows = rows.using(self.using)
+        links = [watch for watch in watches(rows.model) if watch.is_link]
+        tracker = trackers.get(rows.model._meta.concrete_model)
+        if tracker is None and not links:
+            return rows._raw_delete(self.using)
+        for watch in links:
+            self._note_owners(watch, watch.values_in(rows))
+        count = 0
+        for chunk in chunks(lock_matching(rows)):
+            # A row may have stopped matching while its lock was awaited.
+            pks = list(rows.filter(pk__in=chunk).values_list("pk", flat=True))
+            for watch in links:
+                self.changed[watch].update(watch.values_of(rows.model, self.using, pks))
+            if tracker:
+                unannounced = [pk for pk in pks if pk not in self.collected[tracker]]
+                tracker.announce(self.using, DELETED, unannounced)
+            count += all_rows(rows.model, self.using).filter(pk__in=pks)._raw_delete(self.using) or 0
+        return count
+
+    def _update_fields(self) -> None:
+        updates = self.collector.field_updates
+        for field, value in [update for update in updates if watches(update[0].model)]:
+            update = functools.partial(models.QuerySet.update, **{field.name: value})
+            for rows in self._as_querysets(field.model, updates.pop((field, value))):
+                for watch in watches(field.model):
+                    if watch.is_link:
+                        self._note_owners(watch, watch.values_in(rows))
+                pks = update_rows(rows, update)
+                for watch in watches(field.model):
+                    self.changed[watch].update(watch.values_of(field.model, self.using, pks))
+
+    def _as_querysets(self, model: Any, groups: list[Any]) -> list[Any]:
+        querysets = []
+        for group in groups:
+            if isinstance(group, models.QuerySet) and group._result_cache is None:
+                querysets.append(group.using(self.using))
+            else:
+                rows = all_rows(model, self.using)
+                querysets += [rows.filter(pk__in=chunk) for chunk in chunks([obj.pk for obj in group])]
+        return querysets
+
+    def _note_owners(self, watch: Watch, owners: Any) -> None:
+        watch.lock(self.using, owners)
+        self.changed[watch].update(owners)

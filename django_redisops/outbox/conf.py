@@ -1,0 +1,22 @@
+from collections.abc import Mapping
+
+from django_redisops.conf import Option, Options, optional, seconds_or_zero, text, whole_number
+
+
+def _streams(value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"the value must be a dict of topic patterns to stream names; got {value!r}.")
+    streams = {text(pattern): text(name) for pattern, name in value.items()}
+    if not all(streams) or not all(streams.values()):
+        raise ValueError(f"neither a topic pattern nor a stream name can be empty; got {value!r}.")
+    return streams
+
+
+class OutboxOptions(Options):
+    OUTBOX_STREAMS = Option(_streams, {})
+    OUTBOX_STREAM_LENGTH = Option(whole_number, 100_000)
+    OUTBOX_RETENTION = Option(seconds_or_zero, 7 * 86400)
+    OUTBOX_CELERY_APP = Option(optional(text), None)
+
+
+options = OutboxOptions()

@@ -1,0 +1,124 @@
+"""Writing rows to the outbox, in the caller's transaction."""
+
+import contextlib
+import functools
+import re
+import uuid
+import zlib
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from asgiref.sync import sync_to_async
+from django.db import connections, router
+from django.utils import timezone
+
+from django_redisops.core import payloads, sql
+from django_redisops.core.wakeup import wake_on_commit
+from django_redisops.outbox.topics import STREAM, clean_topic, kind_of, stream_router
+
+if TYPE_CHECKING:
+    from django_redisops.models import OutboxMessage
+
+# Part of the stored format: with another number, a key's old and new rows would be relayed apart.
+PARTITIONS = 16
+MAX_KEY_LENGTH = 1000
+
+TABLE = "redisops_outbox"
+NEW = "new"  # The lane of events that subscribers have yet to be handed. Others wait under their destination.
+DEAD = "dead"
+
+Key = str | int | uuid.UUID | None
+Row = tuple[str, str, str]  # Topic, key and JSON.
+
+is_muted: ContextVar[bool] = ContextVar("redisops_outbox_muted", default=False)
+_unstorable = re.compile(r"[\x00\ud800-\udfff]").search
+_is_destination = re.compile(r"[a-z][a-z0-9_]{0,40}:[A-Za-z0-9_.:/@~%#-]{1,200}").fullmatch
+_COLUMNS = f"{TABLE} (destination, lane, part, due, topic, event_key, data, at)"
+
+
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """Inside the block, tracked models and `publish` write no events."""
+    token = is_muted.set(True)
+    try:
+        yield
+    finally:
+        is_muted.reset(token)
+
+
+def publish(topic: str, data: Any, *, key: Key = None, using: str | None = None) -> None:
+    """Add an event to the current transaction. Events with one key are delivered in order."""
+    row = (clean_topic(topic), _clean_key(key), payloads.dumps(data))
+    if not is_muted.get():
+        write_events(_database(using), (row,))
+
+
+async def apublish(topic: str, data: Any, *, key: Key = None, using: str | None = None) -> None:
+    await sync_to_async(publish)(topic, data, key=key, using=using)
+
+
+def enqueue(
+    destination: str,
+    topic: str,
+    data: Any,
+    *,
+    key: Key = None,
+    due: datetime | None = None,
+    using: str | None = None,
+) -> None:
+    """Add a message for a registered destination, "kind:name". Subscribers and streams never see it."""
+    if not _is_destination(destination) or destination.startswith(f"{STREAM}:"):
+        raise ValueError(f'A destination is "kind:name", and its kind is not "stream"; got {destination!r}.')
+    row = (clean_topic(topic), _clean_key(key), payloads.dumps(data))
+    microseconds = max(0, round(due.timestamp() * 1e6)) if due else 0
+    _write(_database(using), destination, destination, microseconds, (row,))
+
+
+def write_events(using: str, rows: Iterable[Row]) -> None:
+    _write(using, None, NEW, 0, rows)
+
+
+def wake_topic(kind: str) -> str:
+    return f"outbox:{kind}"
+
+
+@functools.cache
+def message_model() -> "type[OutboxMessage]":
+    from django_redisops.models import OutboxMessage
+
+    return OutboxMessage
+
+
+def _database(using: str | None) -> str:
+    return using or router.db_for_write(message_model())
+
+
+def _clean_key(key: object) -> str:
+    if key is None:
+        return ""
+    if not isinstance(key, str | int | uuid.UUID):
+        raise TypeError(f"An event's key is a string, an integer or a UUID, not {type(key).__name__}.")
+    if len(text := str(key)) > MAX_KEY_LENGTH or _unstorable(text):
+        raise ValueError(
+            f"An event's key has at most {MAX_KEY_LENGTH:,} characters, without NUL or lone surrogates; "
+            f"got {text[:80]!r}."
+        )
+    return text
+
+
+def _write(using: str, destination: str | None, lane: str, due: int, rows: Iterable[Row]) -> None:
+    # Plain SQL: building a model instance and compiling a query would cost twice what the INSERT does.
+    at = connections[using].ops.adapt_datetimefield_value(timezone.now())
+    route = stream_router()
+    values = (
+        (destination or route(topic), lane, _partition(key or topic), due, topic, key, data, at)
+        for topic, key, data in rows
+    )
+    sql.insert_rows(using, _COLUMNS, "(%s,%s,%s,%s,%s,%s,%s,%s)", values)
+    wake_on_commit(wake_topic(kind_of(destination or STREAM)), using)
+
+
+def _partition(key: str) -> int:
+    return zlib.crc32(key.encode()) % PARTITIONS

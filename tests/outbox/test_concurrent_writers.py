@@ -1,0 +1,104 @@
+import contextlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from django.db import connection, connections, transaction
+from django.db.models import F
+
+from django_redisops import outbox
+from tests.outbox.outboxapp.models import Article, Line, Order, RushOrder, Tag
+from tests.outbox.support import actions, needs_row_locks, taken
+from tests.support.waiting import eventually, in_parallel
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+WAITERS = {
+    "postgresql": "SELECT count(*) FROM pg_locks WHERE NOT granted",
+    "mysql": "SELECT variable_value + 0 FROM information_schema.global_status"
+    " WHERE variable_name = 'innodb_row_lock_current_waits'",
+}
+
+
+@contextlib.contextmanager
+def committed_while_awaited(change):
+    """`change` holds its locks from before the block until the block waits for one."""
+    changed = threading.Event()
+
+    def is_awaited():
+        with connection.cursor() as cursor:
+            cursor.execute(WAITERS[connection.vendor])
+            return cursor.fetchone()[0]
+
+    def hold():
+        with contextlib.closing(connections["default"]), transaction.atomic():
+            change()
+            changed.set()
+            eventually(is_awaited)
+
+    with ThreadPoolExecutor(1) as thread:
+        holder = thread.submit(hold)
+        assert changed.wait(20)
+        yield
+        holder.result()
+
+
+def test_events_of_one_row_are_numbered_in_commit_order():
+    pk = Order.objects.create().pk
+
+    def add(index):
+        for _ in range(15):
+            if index % 2:
+                Order.objects.filter(pk=pk).update(total=F("total") + 1)
+            else:
+                Order(pk=pk, total=F("total") + 1).save(update_fields=["total"])
+
+    in_parallel(add, 6)
+    assert [data["total"] for _, data in taken()] == [f"{n}.00" for n in range(91)]
+
+
+def test_concurrent_many_to_many_changes_each_see_the_ones_before():
+    article, tags = Article.objects.create(), [Tag.objects.create() for _ in range(24)]
+    in_parallel(lambda index: [article.tags.add(tag) for tag in tags[index::6]], 6)
+    in_parallel(lambda index: [article.tags.remove(tag) for tag in tags[index::6]], 6)
+    assert [len(data["tags"]) for _, data in taken()] == [*range(25), *range(23, -1, -1)]
+
+
+@needs_row_locks
+@pytest.mark.parametrize("model", [Order, RushOrder])
+def test_update_reports_exactly_the_rows_it_changed_while_the_matches_change(model):
+    with outbox.muted():
+        leaving, staying = model.objects.create(), model.objects.create()
+        joining = model.objects.create(status="draft")
+
+    @outbox.muted()
+    def swap():
+        model.objects.filter(pk=leaving.pk).update(status="cancelled")
+        model.objects.filter(pk=joining.pk).update(status="new")
+
+    with committed_while_awaited(swap):
+        count = model.objects.filter(status="new").update(status="paid")
+    paid = list(Order.objects.filter(status="paid").order_by("pk").values_list("pk", flat=True))
+    assert [pk for topic, pk in actions() if topic == "order.updated"] == paid
+    assert len(paid) == count
+    assert staying.pk in paid
+    assert leaving.pk not in paid
+
+
+@needs_row_locks
+def test_a_row_that_stops_matching_is_neither_deleted_nor_reported():
+    with outbox.muted():
+        order = Order.objects.create()
+        saved, doomed = Line.objects.create(order=order), Line.objects.create(order=order)
+    with committed_while_awaited(lambda: Line.objects.filter(pk=saved.pk).update(quantity=2)):
+        Line.objects.filter(quantity=1).delete()
+    assert actions() == [("line.updated", saved.pk), ("line.deleted", doomed.pk)]
+    assert Line.objects.get() == saved
+
+
+@needs_row_locks
+def test_two_deletions_of_one_row_give_one_event():
+    pk = Order.objects.create().pk
+    with committed_while_awaited(Order.objects.get().delete):
+        Order(pk=pk).delete()
+    assert actions() == [("order.created", pk), ("order.deleted", pk)]
