@@ -6,6 +6,7 @@ import secrets
 import shutil
 import weakref
 
+from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
 from django_redisops import conf
@@ -21,6 +22,13 @@ _round_trips_when_clean: weakref.WeakKeyDictionary[Server, int] = weakref.WeakKe
 
 def isolate_process() -> None:
     os.environ[TEST_SUFFIX_VARIABLE] = f"test-{secrets.token_hex(6)}"
+    conf.reset()
+
+
+def use_server(url: str) -> None:
+    """Point the app at this server, also in tests that override REDISOPS without naming another."""
+    settings.REDISOPS = {**conf.user_settings(), "URL": url}
+    settings.REDIS_URL = os.environ["REDIS_URL"] = url
     conf.reset()
 
 
