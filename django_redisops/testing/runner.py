@@ -6,7 +6,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from django.test import runner
-from django.test.utils import iter_test_cases
+from django.test.utils import iter_test_cases  # type: ignore[attr-defined]
 
 from django_redisops.testing.isolation import clean_slate, isolate_process, use_server
 from django_redisops.testing.private_redis import PrivateRedis
