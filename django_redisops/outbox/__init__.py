@@ -1,9 +1,42 @@
 """Events that commit with your data. See docs/outbox.md."""
 
+from django_redisops.outbox.aliases import databases
 from django_redisops.outbox.capture.bulk import TrackedQuerySet
 from django_redisops.outbox.capture.install import track
 from django_redisops.outbox.capture.trackers import Change
+from django_redisops.outbox.destinations import (
+    Batch,
+    Destination,
+    DestinationUnavailable,
+    Message,
+    register_destination,
+)
+from django_redisops.outbox.inspection import Backlog, backlog, dead_messages, discard_dead, retry_dead
+from django_redisops.outbox.relay.roles import relay_due
+from django_redisops.outbox.replaying import replay
 from django_redisops.outbox.topics import stream_key
 from django_redisops.outbox.writing import apublish, enqueue, muted, publish
 
-__all__ = ["Change", "TrackedQuerySet", "apublish", "enqueue", "muted", "publish", "stream_key", "track"]
+__all__ = [
+    "Backlog",
+    "Batch",
+    "Change",
+    "Destination",
+    "DestinationUnavailable",
+    "Message",
+    "TrackedQuerySet",
+    "apublish",
+    "backlog",
+    "databases",
+    "dead_messages",
+    "discard_dead",
+    "enqueue",
+    "muted",
+    "publish",
+    "register_destination",
+    "relay_due",
+    "replay",
+    "retry_dead",
+    "stream_key",
+    "track",
+]

@@ -1,6 +1,8 @@
 from collections.abc import Mapping
 
-from django_redisops.conf import Option, Options, optional, seconds_or_zero, text, whole_number
+from django.conf import settings
+
+from django_redisops.conf import Option, Options, optional, seconds_or_zero, text, text_list, whole_number
 
 
 def _streams(value: object) -> dict[str, str]:
@@ -12,10 +14,18 @@ def _streams(value: object) -> dict[str, str]:
     return streams
 
 
+def _databases(value: object) -> list[str]:
+    aliases = text_list(value)
+    if unknown := [alias for alias in aliases if alias not in settings.DATABASES]:
+        raise ValueError(f"DATABASES has no {unknown[0]!r}.")
+    return aliases
+
+
 class OutboxOptions(Options):
     OUTBOX_STREAMS = Option(_streams, {})
     OUTBOX_STREAM_LENGTH = Option(whole_number, 100_000)
     OUTBOX_RETENTION = Option(seconds_or_zero, 7 * 86400)
+    OUTBOX_DATABASES = Option(_databases, [])
     OUTBOX_CELERY_APP = Option(optional(text), None)
 
 

@@ -4,6 +4,8 @@ import pytest
 from django.db import connection
 
 from django_redisops.models import OutboxMessage
+from django_redisops.outbox import stream_key
+from tests.outbox.outboxapp.models import Receipt
 
 
 def taken(using="default"):
@@ -19,3 +21,45 @@ def actions(using="default"):
 
 
 needs_row_locks = pytest.mark.skipif(connection.vendor == "sqlite", reason="SQLite has one writer at a time.")
+
+
+def entries(client, topic):
+    """What a topic's stream holds, with `data` decoded."""
+    found = [
+        {k.decode(): v.decode() for k, v in entry.items()} for _, entry in client.xrange(stream_key(topic))
+    ]
+    return [entry | {"data": json.loads(entry["data"])} for entry in found]
+
+
+def streamed(client, topic):
+    return [entry["data"] for entry in entries(client, topic)]
+
+
+def undelivered():
+    return OutboxMessage.objects.filter(lane__isnull=False).count()
+
+
+def start_relay(processes, before="", lease=1.5, **overrides):
+    """`redisops_outbox` with a short lease, after running the code `before`."""
+    code = (
+        f"from django_redisops.outbox.relay import relay; relay.LEASE_SECONDS = {lease}\n{before}\n"
+        "from django.core.management import call_command; call_command('redisops_outbox')"
+    )
+    return processes.python(code, **overrides)
+
+
+def start_celery_worker(processes, **overrides):
+    arguments = [
+        "-A",
+        "tests.outbox.celery_app",
+        "worker",
+        "--pool",
+        "solo",
+        "--without-mingle",
+        "--without-gossip",
+    ]
+    return processes.start("-m", "celery", *arguments, **overrides)
+
+
+def receipts(source):
+    return list(Receipt.objects.filter(source=source).order_by("id").values_list("value", flat=True))

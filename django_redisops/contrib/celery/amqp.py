@@ -1,0 +1,151 @@
+"""The sending side: a task becomes an outbox row in the caller's transaction."""
+
+import functools
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from celery.app.amqp import AMQP
+from celery.backends.rpc import RPCBackend
+from celery.signals import task_postrun
+from celery.utils.time import maybe_iso8601, maybe_make_aware
+from django.core.exceptions import SynchronousOnlyOperation
+from django.db import InterfaceError, OperationalError, connections, router
+
+from django_redisops import outbox
+from django_redisops.contrib.celery.envelopes import Envelope, Recorder, describe, open_envelope, rebuild
+from django_redisops.core import key_part, payloads
+from django_redisops.outbox.topics import MAX_TOPIC_LENGTH
+from django_redisops.outbox.writing import message_model
+
+logger = logging.getLogger("django_redisops.outbox")
+
+_BROKER_HOLDS_DELAY = "celery_delayed_"  # The exchanges of Celery's native delayed delivery.
+
+
+def destination_of(app: Any) -> str:
+    return f"celery:{key_part(app.main or 'default')}"
+
+
+class OutboxAMQP(AMQP):
+    """`outbox=False`, on a task or a call, sends straight to the broker. `outbox_using` names a database."""
+
+    app: Any
+    task_protocols: Any
+
+    def create_task_message(self, *args: Any, **kwargs: Any) -> Any:
+        # Celery calls this just before it would have the result backend connect. That can wait until
+        # somebody asks for the result, so an outage of the backend does not fail the call.
+        self.app.backend.on_task_call = lambda producer, task_id: None
+        return self.task_protocols[self.app.conf.task_protocol](*args, **kwargs)
+
+    def send_task_message(self, producer: Any, name: str, message: Any, **options: Any) -> Any:
+        task, backend = self.app.tasks.get(name), self.app.backend
+        wanted = options.pop("outbox", getattr(task, "outbox", True))
+        using = options.pop("outbox_using", getattr(task, "outbox_using", None))
+        about = message.headers if "id" in message.headers else message.body  # Protocol 2, or 1.
+        has_result = not about.get("ignore_result")
+        if not wanted or not self._is_own_broker(producer.connection):
+            if has_result:
+                type(backend).on_task_call(backend, producer, about["id"])
+            return self._send(producer, name, message, **options)
+
+        recorder = Recorder()
+        self._send(recorder, name, message, **options | {"retry": False})
+        if has_result and isinstance(backend, RPCBackend) and not self.app.current_worker_task:
+            recorder.envelopes[0]["declare"].append(describe(backend.binding))  # Where the reply goes.
+        eta = maybe_iso8601(about.get("eta"))
+        held = eta and not recorder.envelopes[0]["options"].get("exchange", "").startswith(
+            _BROKER_HOLDS_DELAY
+        )
+        sending = _Sending(
+            self.app,
+            using or router.db_for_write(message_model()),
+            name,
+            str(about["id"]),
+            maybe_make_aware(eta) if eta and held else None,
+            recorder.envelopes,
+        )
+        running = self.app.current_worker_task
+        if running and running.request.id == about["id"] and connections[sending.using].in_atomic_block:
+            # `retry()` and `replace()` send and then raise, which would roll the new message back.
+            vars(running.request).setdefault("redisops_afterwards", []).append(sending)
+        else:
+            sending.store()
+        return None
+
+    @functools.cached_property
+    def _send(self) -> Any:
+        return self._create_task_sender()  # type: ignore[attr-defined]
+
+    def _is_own_broker(self, connection: Any) -> bool:
+        """False for `apply_async(connection=...)` with a broker that the relay would not find."""
+        own = self.producer_pool.connections.connection
+        if connection.alt:
+            return connection.alt == own.alt
+        return all(
+            getattr(connection, name) == getattr(own, name) for name in ("hostname", "port", "virtual_host")
+        )
+
+
+@dataclass
+class _Sending:
+    app: Any
+    using: str
+    name: str
+    task_id: str
+    due: datetime | None
+    envelopes: list[Envelope]  # The task, then its "task-sent" event if those are on.
+
+    def store(self) -> None:
+        connection = connections[self.using]
+        try:
+            self._enqueue()
+        except SynchronousOnlyOperation:
+            # `delay()` blocks an event loop without the outbox too, and no transaction is open there.
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(self._store_and_disconnect).result()
+        except (OperationalError, InterfaceError) as error:
+            if connection.in_atomic_block or not connection.settings_dict["AUTOCOMMIT"]:
+                raise
+            # There is nothing to commit with, and a retry caused by this outage must not be lost.
+            logger.warning("The task %r bypasses the outbox, whose database failed: %r", self.name, error)
+            if connection.connection is not None and not connection.is_usable():
+                connection.close()
+            self._send_directly()
+
+    def _store_and_disconnect(self) -> None:
+        try:
+            self.store()
+        finally:
+            connections.close_all()
+
+    def _enqueue(self) -> None:
+        topic, due = key_part(self.name)[:MAX_TOPIC_LENGTH], self.due
+        while self.envelopes:
+            outbox.enqueue(
+                destination_of(self.app),
+                topic,
+                self.envelopes[0],
+                key=self.task_id,
+                due=due,
+                using=self.using,
+            )
+            self.envelopes, due = self.envelopes[1:], None
+
+    def _send_directly(self) -> None:
+        with self.app.producer_or_acquire() as producer:
+            for envelope in self.envelopes:
+                body, options, declare = open_envelope(payloads.dumps(envelope))
+                policy = self.app.conf.task_publish_retry_policy
+                producer.publish(
+                    body, declare=[*map(rebuild, declare)], retry=True, retry_policy=policy, **options
+                )
+
+
+@task_postrun.connect
+def _store_what_waited(task: Any, **kwargs: Any) -> None:
+    for sending in vars(task.request).pop("redisops_afterwards", ()):
+        sending.store()

@@ -1,0 +1,28 @@
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+
+from django_redisops.ops.pruning import BATCH_SIZE, PRUNERS, prune
+
+
+class Command(BaseCommand):
+    help = "Remove rows that are past their retention, in batches. Nothing undelivered is removed."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument(
+            "names", nargs="*", metavar="WHAT", help=f"Any of {', '.join(PRUNERS)}. Default: all."
+        )
+        parser.add_argument("--batch-size", type=int, default=BATCH_SIZE, help="Rows per transaction.")
+
+    def handle(self, *args: Any, names: list[str], batch_size: int, verbosity: int, **options: Any) -> None:
+        totals = {}
+        try:
+            for name, total in prune(names, batch_size=batch_size):
+                totals[name] = total
+                if verbosity and self.stdout.isatty():
+                    self.stdout.write(f"\x1b[K{name}: {total:,}", ending="\r")
+                    self.stdout.flush()
+        except ValueError as error:
+            raise CommandError(error) from error
+        for name, total in totals.items() if verbosity else ():
+            self.stdout.write(f"{name}: removed {total:,} rows.")

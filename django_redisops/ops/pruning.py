@@ -1,0 +1,25 @@
+"""Removing what has been kept long enough."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from django_redisops.conf import whole_number
+from django_redisops.outbox.retention import prune_delivered
+
+BATCH_SIZE = 5000
+
+# Each removes at most a batch of rows at a time, in a transaction of its own, and yields how many.
+PRUNERS: dict[str, Callable[[int], Iterator[int]]] = {
+    "outbox": prune_delivered,
+}
+
+
+def prune(names: Iterable[str] = (), *, batch_size: int = BATCH_SIZE) -> Iterator[tuple[str, int]]:
+    """Run the named pruners, or all. Yields a name and its running total, starting from 0."""
+    size = whole_number(batch_size, "The batch size")
+    chosen = [name.strip().lower() for name in names] or list(PRUNERS)
+    if unknown := [name for name in chosen if name not in PRUNERS]:
+        raise ValueError(f"There is no {unknown[0]!r} to prune. Choose from {', '.join(PRUNERS)}.")
+    for name in dict.fromkeys(chosen):
+        yield name, (total := 0)
+        for count in PRUNERS[name](size):
+            yield name, (total := total + count)

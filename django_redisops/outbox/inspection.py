@@ -1,0 +1,93 @@
+"""What waits in the outbox and why, and what to do with its dead letters."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from django.db import router
+from django.db.models import Case, Count, F, Min, Q, QuerySet, Value, When
+from django.utils import timezone
+
+from django_redisops.core import Pipeline, Script, redis_is_configured
+from django_redisops.core.wakeup import wake_on_commit
+from django_redisops.exceptions import RedisUnavailable
+from django_redisops.outbox.aliases import databases
+from django_redisops.outbox.conf import options
+from django_redisops.outbox.destinations import kinds
+from django_redisops.outbox.topics import STREAM, destination_key, kind_of
+from django_redisops.outbox.writing import DEAD, NEW, message_model, wake_topic
+
+if TYPE_CHECKING:
+    from django_redisops.models import OutboxMessage
+
+_blocking_group = Script("outbox/lua/blocking_group.lua", repeatable=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    database: str
+    destination: str
+    pending: int  # Due, and not delivered.
+    scheduled: int  # Not due yet.
+    dead: int
+    oldest_age: float | None  # How many seconds the oldest pending row has been due.
+    blocking_group: str | None  # The consumer group that keeps this stream full.
+
+
+def backlog(using: str | None = None) -> list[Backlog]:
+    """Each destination that has undelivered rows, by default in every database. Redis may be down."""
+    now = time.time()
+    dead, later = Q(lane=DEAD), Q(due__gt=int(now * 1e6))
+    pending = ~dead & ~later
+    found = []
+    for alias in [using] if using else databases():
+        undelivered = message_model().objects.using(alias).filter(lane__isnull=False)
+        groups = undelivered.values("destination").annotate(
+            pending=Count("pk", filter=pending),
+            scheduled=Count("pk", filter=later & ~dead),
+            dead=Count("pk", filter=dead),
+            first_at=Min("at", filter=pending & Q(due=0)),
+            first_due=Min("due", filter=pending & Q(due__gt=0)),
+        )
+        rows = list(groups.order_by("destination"))
+        blockers = _blocking_groups([row["destination"] for row in rows if row["pending"]])
+        for row in rows:
+            ages = [(timezone.now() - row["first_at"]).total_seconds()] if row["first_at"] else []
+            ages += [now - row["first_due"] / 1e6] if row["first_due"] else []
+            name, counts = row["destination"], (row["pending"], row["scheduled"], row["dead"])
+            found.append(Backlog(alias, name, *counts, max(ages, default=None), blockers.get(name)))
+    return found
+
+
+def _blocking_groups(destinations: list[str]) -> dict[str, str]:
+    streams = [name for name in destinations if kind_of(name) == STREAM and redis_is_configured()]
+    calls = [_blocking_group([destination_key(name)], options.OUTBOX_STREAM_LENGTH) for name in streams]
+    try:
+        replies = Pipeline(calls).perform()
+    except RedisUnavailable:
+        return {}
+    named = zip(streams, replies, strict=True)
+    return {name: group.decode(errors="replace") for name, group in named if isinstance(group, bytes)}
+
+
+def dead_messages(ids: Iterable[int] | None = None, *, using: str | None = None) -> "QuerySet[OutboxMessage]":
+    """The rows that could not be delivered, oldest first, each with its traceback in `error`."""
+    model = message_model()
+    rows = model.objects.using(using or router.db_for_write(model)).filter(lane=DEAD).order_by("id")
+    return rows if ids is None else rows.filter(pk__in=list(ids))
+
+
+def retry_dead(ids: Iterable[int] | None = None, *, using: str | None = None) -> int:
+    """Send these dead letters, or all, again. Later events with their keys may have gone ahead."""
+    rows = dead_messages(ids, using=using)
+    # An event can die only before its subscribers have it.
+    lane = Case(When(destination__startswith=f"{STREAM}:", then=Value(NEW)), default=F("destination"))
+    count = rows.update(lane=lane, error=None)
+    for kind in kinds:
+        wake_on_commit(wake_topic(kind), rows.db)
+    return count
+
+
+def discard_dead(ids: Iterable[int] | None = None, *, using: str | None = None) -> int:
+    return dead_messages(ids, using=using).delete()[0]

@@ -1,0 +1,12 @@
+#!lua flags=no-writes
+-- KEYS: stream
+-- ARGV: the stream's greatest length
+-- Returns the name of the group that keeps a full stream from being trimmed, or nil.
+--#include outbox/lua/stream.lua
+if redis.call('XLEN', KEYS[1]) < tonumber(ARGV[1]) then
+  return nil
+end
+local group, done_until = slowest_group(KEYS[1])
+if group and #redis.call('XRANGE', KEYS[1], '-', done_until, 'COUNT', 1) == 0 then
+  return group
+end

@@ -1,0 +1,1 @@
+"""Moving committed rows to their destinations."""

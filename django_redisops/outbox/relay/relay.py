@@ -1,0 +1,166 @@
+"""One relay: one kind of destination, in one database."""
+
+import logging
+import math
+import traceback
+from collections import deque
+from time import monotonic
+
+from django_redisops import signals
+from django_redisops.core import payloads
+from django_redisops.core.sql_leases import PartitionLeases
+from django_redisops.exceptions import TemporarilyUnavailable
+from django_redisops.outbox.aliases import has_outbox
+from django_redisops.outbox.destinations import Batch, Message, event_id, kinds
+from django_redisops.outbox.relay import rows
+from django_redisops.outbox.topics import STREAM, kind_of
+from django_redisops.outbox.writing import NEW, PARTITIONS
+from django_redisops.workers.lane import Trouble
+
+logger = logging.getLogger("django_redisops.outbox")
+
+LEASE_SECONDS = 10
+RECHECK_DATABASE_SECONDS = 30
+
+
+class Relay:
+    """Rows wait in lanes: one for new events, and one for each destination that has a backlog.
+
+    Lanes take turns, and one whose destination fails sits out, so it holds up no other.
+    """
+
+    def __init__(self, using: str, kind: str) -> None:
+        self.using = using
+        self.kind = kind
+        self.leases = PartitionLeases(f"outbox:{kind}", PARTITIONS, using=using, seconds=LEASE_SECONDS)
+        self.destination = kinds[kind](self.leases)
+        self.next_work_at = math.inf  # On time.monotonic(), as far as the last idle round could tell.
+        self._turns: deque[str] = deque()
+        self._holds: dict[str, tuple[Trouble, float]] = {}
+        self._has_outbox = False
+        self._recheck_at = 0.0
+
+    def work(self, limit: int) -> int:
+        """Handle one batch, and return its size. 0 means that no lane has anything to give now."""
+        if not self._database_is_ready():
+            return 0
+        if self.leases.valid_until:  # Until there is a first row, a relay only reads.
+            self.leases.refresh()
+        tended = self.destination.tend()
+        limit = min(limit, self.destination.batch_size)
+        if count := self._take_turn(limit):
+            return count
+        self.next_work_at = math.inf
+        self._turns.extend(self._lanes())
+        return self._take_turn(limit) or min(tended, 1)
+
+    def others_have_work(self) -> bool:
+        """Whether rows are due in partitions that this relay does not hold."""
+        theirs = set(range(PARTITIONS)) - self.leases.fences.keys()
+        lanes = self._lanes() if theirs and self._has_outbox else []
+        return any(rows.seconds_until_due(self.using, lane, theirs) == 0 for lane in lanes)
+
+    def hand_back(self) -> None:
+        self.destination.close()
+        self.leases.release()
+
+    def _database_is_ready(self) -> bool:
+        if not self._has_outbox and monotonic() >= self._recheck_at:
+            self._has_outbox = has_outbox(self.using)
+            self._recheck_at = monotonic() + RECHECK_DATABASE_SECONDS
+        return self._has_outbox
+
+    def _lanes(self) -> list[str]:
+        return [
+            lane for lane in rows.lanes(self.using) if (STREAM if lane == NEW else kind_of(lane)) == self.kind
+        ]
+
+    def _take_turn(self, limit: int) -> int:
+        while self._turns:
+            lane = self._turns.popleft()
+            if not self._is_held(lane) and (partitions := self.leases.refresh()):
+                if messages := rows.read(self.using, lane, partitions, limit):
+                    if count := self._relay(lane, messages):
+                        return count
+                elif (seconds := rows.seconds_until_due(self.using, lane, partitions)) is not None:
+                    self.next_work_at = min(self.next_work_at, monotonic() + seconds)
+            if self._is_held(lane):
+                self.next_work_at = min(self.next_work_at, self._holds[lane][1])
+        return 0
+
+    def _is_held(self, destination: str) -> bool:
+        return destination in self._holds and monotonic() < self._holds[destination][1]
+
+    def _relay(self, lane: str, messages: list[Message]) -> int:
+        unreadable = _unreadable(messages) if lane == NEW else {}
+        readable = [message for message in messages if message.id not in unreadable]
+        batches = _by_destination(readable)
+        for batch in batches:
+            # A new event must not overtake those that already wait for its stream.
+            if lane != NEW or not self._has_backlog(batch.destination):
+                self._deliver(batch)
+        dead = unreadable | {row_id: error for batch in batches for row_id, error in batch.rejected.items()}
+        if not (count := len(messages) if lane == NEW else sum(batch.taken for batch in batches)):
+            return 0
+        with self.leases.holding() as held:
+            if self.destination.keeps_order and not self.leases.fences.items() <= held.items():
+                logger.warning("The relay's lease ended during a batch. The new holder will finish it.")
+                self.leases.refresh(force=True)
+                return 0
+            for batch in batches:
+                self._record(batch, park=lane == NEW)
+            for row_id, error in dead.items():
+                rows.bury(self.using, row_id, "".join(traceback.format_exception(error)))
+        for batch in batches:
+            if batch.taken:
+                self.destination.recorded(batch)
+        for row_id, error in dead.items():
+            name = event_id(self.using, row_id)
+            logger.error("Outbox message %s cannot be delivered, and is now a dead letter: %r", name, error)
+            signals.dead_letter.send_robust(Relay, queue="outbox", id=name, error=error)
+        return count
+
+    def _has_backlog(self, destination: str) -> bool:
+        return self._is_held(destination) or rows.seconds_until_due(self.using, destination) is not None
+
+    def _deliver(self, batch: Batch) -> None:
+        try:
+            self.destination.deliver(batch)
+        except Exception as error:
+            trouble, _ = self._holds.get(batch.destination) or (
+                Trouble(f"Delivery to {batch.destination!r}"),
+                0,
+            )
+            if batch.taken:
+                trouble.passed()
+            is_expected = isinstance(error, TemporarilyUnavailable)
+            backoff = trouble.failed(error.with_traceback(None) if is_expected else error)
+            self._holds[batch.destination] = trouble, monotonic() + backoff
+        else:
+            batch.taken = len(batch.messages)
+            if batch.destination in self._holds:
+                self._holds[batch.destination][0].passed()
+
+    def _record(self, batch: Batch, *, park: bool) -> None:
+        if batch.taken:
+            rows.mark_delivered(self.using, batch.messages[: batch.taken], batch.mark)
+            self.destination.record(batch)
+        if park:
+            rows.wait_for_destination(self.using, [message.id for message in batch.messages[batch.taken :]])
+
+
+def _unreadable(messages: list[Message]) -> dict[int, Exception]:
+    errors: dict[int, Exception] = {}
+    for message in messages:
+        try:
+            payloads.loads(message.data)
+        except (ValueError, RecursionError) as error:
+            errors[message.id] = error
+    return errors
+
+
+def _by_destination(messages: list[Message]) -> list[Batch]:
+    grouped: dict[str, list[Message]] = {}
+    for message in messages:
+        grouped.setdefault(message.destination, []).append(message)
+    return [Batch(destination, group) for destination, group in grouped.items()]

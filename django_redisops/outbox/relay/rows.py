@@ -1,0 +1,93 @@
+"""The relay's SQL. Every read of pending rows is a range of the one index, which leaves out the delivered."""
+
+import time
+from collections.abc import Collection, Iterable, Sequence
+from datetime import UTC
+
+from django.db import connections
+from django.utils import timezone
+
+from django_redisops.core import sql
+from django_redisops.outbox.destinations import Message
+from django_redisops.outbox.writing import DEAD, PARTITIONS, TABLE
+
+BATCH_BYTES = 4 * 1024 * 1024
+SMALL_BYTES = 16 * 1024  # Larger payloads are fetched only once they are known to fit the batch.
+
+
+def lanes(using: str) -> list[str]:
+    """The lanes that have rows, at one index probe each."""
+    found = [""]
+    while row := sql.fetch(
+        using, f"SELECT lane FROM {TABLE} WHERE lane > %s ORDER BY lane LIMIT 1", found[-1:]
+    ):
+        found.append(row[0][0])
+    return found[1:]
+
+
+def seconds_until_due(using: str, lane: str, partitions: Collection[int] = range(PARTITIONS)) -> float | None:
+    """When the lane's first row is due: 0 if it is already, and None if there is none."""
+    query = f"SELECT due FROM {TABLE} WHERE lane = %s {_within(using, partitions)} ORDER BY due, id LIMIT 1"
+    rows = sql.fetch(using, query, [lane])
+    return max(0, rows[0][0] / 1e6 - time.time()) if rows else None
+
+
+def read(using: str, lane: str, partitions: Collection[int], limit: int) -> list[Message]:
+    """The oldest rows that are due. There is no cursor, so a row that commits late is still found."""
+    size = "LENGTH(data)" if sql.vendor(using) == "sqlite" else "OCTET_LENGTH(data)"
+    rows = sql.fetch(
+        using,
+        f"SELECT id, destination, part, topic, event_key, at, mark, {size},"
+        f" CASE WHEN {size} <= {SMALL_BYTES} THEN data END FROM {TABLE}"
+        f" WHERE lane = %s AND due <= %s {_within(using, partitions)} ORDER BY due, id LIMIT {int(limit)}",
+        [lane, int(time.time() * 1e6)],
+    )
+    zone = connections[using].timezone or timezone.get_default_timezone()
+    messages, large, room = [], {}, BATCH_BYTES
+    for row_id, destination, partition, topic, key, at, mark, length, data in rows:
+        at = (at if at.tzinfo else at.replace(tzinfo=zone)).astimezone(UTC)
+        messages.append(Message(row_id, destination, partition, topic, key, at, mark, data or ""))
+        if data is None:
+            large[row_id] = messages[-1]
+        if (room := room - length) <= 0:
+            break
+    if large:
+        for row_id, data in sql.fetch(using, f"SELECT id, data FROM {TABLE} WHERE {_ids(using, large)}"):
+            large[row_id].data = data
+    return messages
+
+
+def mark_delivered(using: str, messages: Sequence[Message], mark: int) -> None:
+    if messages:
+        now = timezone.now()
+        which = _ids(using, [message.id for message in messages])
+        statement = f"UPDATE {TABLE} SET lane = NULL, delivered_at = %s, mark = %s WHERE {which}"
+        sql.execute(using, statement, [connections[using].ops.adapt_datetimefield_value(now), mark])
+
+
+def wait_for_destination(using: str, ids: Collection[int]) -> None:
+    if ids:
+        sql.execute(using, f"UPDATE {TABLE} SET lane = destination WHERE {_ids(using, ids)}")
+
+
+def bury(using: str, row_id: int, error: str) -> None:
+    storable = error.encode("utf-8", "backslashreplace").decode().replace("\x00", "\\x00")
+    sql.execute(using, f"UPDATE {TABLE} SET lane = %s, error = %s WHERE id = %s", [DEAD, storable, row_id])
+
+
+def send_again(using: str, where: str, params: Sequence[object], after: int, limit: int) -> list[int]:
+    """Make the next delivered rows that match, past the id `after`, wait for their destination again."""
+    query = (
+        f"SELECT id FROM {TABLE} WHERE id > %s AND lane IS NULL AND {where} ORDER BY id LIMIT {int(limit)}"
+    )
+    ids = [row_id for (row_id,) in sql.fetch(using, query, [after, *params])]
+    wait_for_destination(using, ids)
+    return ids
+
+
+def _ids(using: str, ids: Iterable[int]) -> str:
+    return sql.among(using, "id", ids)
+
+
+def _within(using: str, partitions: Collection[int]) -> str:
+    return "" if len(partitions) == PARTITIONS else f"AND {sql.among(using, 'part', partitions)}"
