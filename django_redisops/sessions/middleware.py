@@ -2,16 +2,15 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from django.conf import settings
 from django.contrib.sessions.middleware import SessionMiddleware as DjangoSessionMiddleware
 from django.db import connections
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
-from django.utils.cache import patch_vary_headers
 
 from django_redisops import signals
 from django_redisops.core import INTERRUPTIONS, Op, SyncCall, arun, run
 from django_redisops.core.responses import problem, unavailable
 from django_redisops.exceptions import SessionConflict, TemporarilyUnavailable
+from django_redisops.sessions import cookie
 from django_redisops.sessions.conf import options
 from django_redisops.sessions.scope import Cookie, RequestScope
 from django_redisops.sessions.store import SessionStore
@@ -75,24 +74,19 @@ class SessionMiddleware(DjangoSessionMiddleware):
             return (yield SyncCall(super().process_response, request, response))
         scope = store.scope or RequestScope(store, request)
         try:
-            cookie = yield from scope.closing(response.status_code)
+            outcome = yield from scope.closing(response.status_code)
         except INTERRUPTIONS as error:
             yield from scope.abandoning()
             if not isinstance(error, TemporarilyUnavailable | SessionConflict):
                 raise
-            replaced, response, cookie = response, _failure_response(request, error), Cookie.LEAVE
+            replaced, response, outcome = response, _failure_response(request, error), Cookie.LEAVE
             response._resource_closers.extend(replaced._resource_closers)  # type: ignore[attr-defined]
-        if cookie is Cookie.SET:
-            _set_cookie(response, store)
-        elif cookie is Cookie.DELETE:
-            response.delete_cookie(
-                settings.SESSION_COOKIE_NAME,
-                path=settings.SESSION_COOKIE_PATH,
-                domain=settings.SESSION_COOKIE_DOMAIN,
-                samesite=settings.SESSION_COOKIE_SAMESITE,
-            )
-        if store.accessed or cookie is not Cookie.LEAVE:
-            patch_vary_headers(response, ("Cookie",))
+        if outcome is Cookie.SET:
+            cookie.set_cookie(response, store.session_key or "", store.cookie_max_age())
+        elif outcome is Cookie.DELETE:
+            cookie.delete_cookie(response)
+        if store.accessed or outcome is not Cookie.LEAVE:
+            cookie.vary_on_cookie(response)
         return response
 
     def _lock_before_view(self, request: HttpRequest, view: Any, *args: Any) -> HttpResponse | None:
@@ -133,17 +127,4 @@ def _failure_response(request: HttpRequest, error: TemporarilyUnavailable | Sess
     signals.session_conflict.send_robust(SessionMiddleware, request=request)
     return problem(
         request, 409, "Your session changed or ended while this request was running. Please try again."
-    )
-
-
-def _set_cookie(response: HttpResponse, store: SessionStore) -> None:
-    response.set_cookie(
-        settings.SESSION_COOKIE_NAME,
-        store.session_key or "",
-        max_age=None if store.get_expire_at_browser_close() else store.get_expiry_age(),
-        domain=settings.SESSION_COOKIE_DOMAIN,
-        path=settings.SESSION_COOKIE_PATH,
-        secure=settings.SESSION_COOKIE_SECURE,
-        httponly=settings.SESSION_COOKIE_HTTPONLY,
-        samesite=settings.SESSION_COOKIE_SAMESITE,
     )

@@ -95,7 +95,9 @@ class RequestScope:
             raise self.failure
         cookie = yield from self._settling(may_save=status_code < 500)
         self.merges = True  # For a streaming body, which runs after this.
-        yield from self.abandoning()
+        self.closed = True
+        if (record := self.store.record) is not None and record.locked:
+            yield from record.unlock()
         if self.riders:
             with contextlib.suppress(RedisUnavailable):
                 yield Pipeline(self._take_riders())
@@ -142,8 +144,9 @@ class RequestScope:
         except RedisUnavailable:
             current = False
         # A key made during this request is saved already, and is lost unless the cookie carries it.
-        is_new = record.cookie != self.request.COOKIES.get(settings.SESSION_COOKIE_NAME)
-        return Cookie.SET if current or (is_new and saves) else Cookie.LEAVE
+        if current or (saves and record.cookie != self.request.COOKIES.get(settings.SESSION_COOKIE_NAME)):
+            return Cookie.SET
+        return Cookie.LEAVE
 
     def _take_riders(self) -> list[Command]:
         riders, self.riders = self.riders, []

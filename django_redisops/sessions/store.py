@@ -81,6 +81,16 @@ class SessionStore(SessionBase):
     async def arelease(self) -> None:
         await arun(self.releasing())
 
+    def get_expiry_age(self, **kwargs: Any) -> int:
+        if kwargs.get("expiry", True) is None:  # The usual case, which needs no clock.
+            return self.get_session_cookie_age()
+        return super().get_expiry_age(**kwargs)
+
+    def cookie_max_age(self) -> int | None:
+        if self.get_expire_at_browser_close():
+            return None
+        return self.get_expiry_age(expiry=self._session_cache.get("_session_expiry"))
+
     def get_session_cookie_age(self) -> int:
         return cookie_age()
 
@@ -104,7 +114,7 @@ class SessionStore(SessionBase):
             self.serializer().dumps(data) if serialized is None else serialized,
             "" if user_id is None else str(user_id),
             int(self.get_expiry_age(expiry=expiry)),
-            not isinstance(expiry, str | datetime),
+            not isinstance(expiry, (str, datetime)),
         )
 
     def _deserialize(self, serialized: bytes | None) -> dict[str, Any]:
