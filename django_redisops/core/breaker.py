@@ -65,7 +65,7 @@ class Breaker:
             try:
                 self._probe()
                 self._run_repairs()
-            except RedisUnavailable:
+            except Exception:  # Also a credential provider's own errors: only this thread ends an outage.
                 sleep(interval)
                 interval = min(interval * 1.5, MAX_PROBE_INTERVAL)
                 continue

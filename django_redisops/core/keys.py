@@ -10,8 +10,9 @@ from django.conf import settings
 
 from django_redisops.conf import derived, options
 
-# Set by the test helpers. It lives in the environment so that a test's child processes share it.
+# Set by the test helpers. A test's child processes get it through the environment.
 TEST_SUFFIX_VARIABLE = "REDISOPS_TEST_SUFFIX"
+test_suffix = os.environ.get(TEST_SUFFIX_VARIABLE, "")
 MAX_PART_LENGTH = 200
 
 _is_plain = re.compile(rf"[A-Za-z0-9_.:/@~-]{{1,{MAX_PART_LENGTH}}}").fullmatch
@@ -39,8 +40,7 @@ def key_part(text: str) -> str:
 def key_prefix() -> str:
     """What every key and channel starts with, including the closing colon."""
     prefix = options.PREFIX or _prefix_from_app_url() or _prefix_from_project()
-    suffix = os.environ.get(TEST_SUFFIX_VARIABLE)
-    return f"{prefix}:{suffix}:" if suffix else f"{prefix}:"
+    return f"{prefix}:{test_suffix}:" if test_suffix else f"{prefix}:"
 
 
 def _prefix_from_app_url() -> str | None:

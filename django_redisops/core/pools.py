@@ -1,37 +1,27 @@
-"""Pools of redis-py connections.
-
-redis-py's client and pool cost about as much as a round trip on loopback, and their retries differ
-between versions, so commands go straight to a `Connection`.
-"""
+"""Bounded pools of links."""
 
 import asyncio
-import contextlib
 import queue
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from time import monotonic
 from typing import Any
 
-import hiredis
 import redis
-import redis.asyncio
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from django_redisops.core.endpoint import Endpoint
+from django_redisops.core.links import AsyncLink, Link, pack_command
 from django_redisops.exceptions import RedisUnavailable
 
-# No server restarts this quickly, so a connection that just answered needs no check before reuse.
+# No server restarts this quickly, so a link that just answered needs no check before reuse.
 FRESH_SECONDS = 0.002
 UNLIMITED = 1_000_000_000
-CONNECTION_ERRORS = (redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse, OSError)
-
-pack_command: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command
+_CUT = (redis.ConnectionError, ConnectionError)
 
 Argument = str | bytes | int | float
 
 
 class Request:
-    """A `repeatable` request is sent once more if its pooled connection turns out to be dead.
+    """A `repeatable` request is sent once more if its pooled link turns out to be dead.
 
     Nothing is ever sent again after a timeout.
     """
@@ -43,33 +33,14 @@ class Request:
         self.repeatable = repeatable
 
 
-def _pack(requests: Sequence[Request]) -> tuple[bytes]:
+def _pack(requests: Sequence[Request]) -> bytes:
     if len(requests) == 1:
-        return (pack_command(requests[0].args),)
-    return (b"".join([pack_command(request.args) for request in requests]),)
+        return pack_command(requests[0].args)
+    return b"".join([pack_command(request.args) for request in requests])
 
 
-def _find_master(endpoint: Endpoint) -> dict[str, Any]:
-    waits = {"socket_timeout": endpoint.timeout, "socket_connect_timeout": endpoint.timeout}
-    sentinel = redis.Sentinel(
-        endpoint.sentinels,
-        sentinel_kwargs={**waits, **endpoint.sentinel_options, "retry": Retry(NoBackoff(), 0)},
-    )
-    try:
-        host, port = sentinel.discover_master(endpoint.options["host"])
-    finally:
-        for node in sentinel.sentinels:
-            node.close()
-    return {"host": host, "port": port}
-
-
-def _new_connection(library: Any, endpoint: Endpoint, **overrides: Any) -> Any:
-    if "path" in endpoint.options:
-        kind = library.UnixDomainSocketConnection
-    else:
-        kind = library.SSLConnection if endpoint.tls else library.Connection
-        overrides["socket_keepalive"] = True
-    return kind(**endpoint.options | overrides, protocol=2, socket_connect_timeout=endpoint.timeout)
+def _may_repeat(requests: Sequence[Request], error: BaseException) -> bool:
+    return isinstance(error, _CUT) and all(request.repeatable for request in requests)
 
 
 def _exhausted(size: int) -> RedisUnavailable:
@@ -80,7 +51,7 @@ class Pool:
     def __init__(self, endpoint: Endpoint, size: int) -> None:
         self.endpoint = endpoint
         self.size = size
-        self.idle: list[tuple[Any, float]] = []
+        self.idle: list[Link] = []
         # A SimpleQueue is a semaphore written in C.
         self.permits: queue.SimpleQueue[None] | None = None
         if size != UNLIMITED:
@@ -90,156 +61,120 @@ class Pool:
 
     def exchange(self, requests: Sequence[Request], block: float = 0) -> list[Any]:
         """Send the requests together and read their replies. Error replies come back as values."""
-        if self.permits is not None:
+        packed, timeout, permits = _pack(requests), self.endpoint.timeout, self.permits
+        if permits is not None:
             try:
-                self.permits.get(True, self.endpoint.timeout)
+                permits.get(True, timeout)
             except queue.Empty:
                 raise _exhausted(self.size) from None
         try:
-            if (connection := self.reuse()) is not None:
+            reused = self.reuse()
+            while True:
+                link = reused or Link(self.endpoint)
                 try:
-                    return self._converse(connection, requests, block)
-                except redis.ConnectionError:
-                    if not all(request.repeatable for request in requests):
+                    replies = link.converse(packed, len(requests), timeout + block)
+                except BaseException as error:
+                    link.close()  # Unread replies must never reach the next caller.
+                    if reused is None or not _may_repeat(requests, error):
                         raise
-            return self._converse(self.connect(), requests, block)
+                    reused = None
+                else:
+                    self.give_back(link)
+                    return replies
         finally:
-            if self.permits is not None:
-                self.permits.put(None)
+            if permits is not None:
+                permits.put(None)
 
-    def _converse(self, connection: Any, requests: Sequence[Request], block: float) -> list[Any]:
-        replies = []
-        try:
-            connection.send_packed_command(_pack(requests), False)
-            if block and not connection.can_read(block + self.endpoint.timeout):
-                raise redis.TimeoutError
-            for _ in requests:
-                try:
-                    replies.append(connection.read_response())
-                except redis.ResponseError as error:
-                    replies.append(error)
-        except BaseException:
-            connection.disconnect()  # Unread replies must never reach the next caller.
-            raise
-        self.give_back(connection)
-        return replies
-
-    def reuse(self) -> Any:
-        """An idle connection that the server has not closed, or None."""
+    def reuse(self) -> Link | None:
         while True:
             try:
-                connection, used_at = self.idle.pop()
+                link = self.idle.pop()
             except IndexError:
                 return None
-            if monotonic() - used_at < FRESH_SECONDS:
-                return connection
-            with contextlib.suppress(*CONNECTION_ERRORS):
-                if not connection.can_read(0):
-                    return connection
-            connection.disconnect()
+            if monotonic() - link.used_at < FRESH_SECONDS or link.is_open():
+                return link
+            link.close()
 
-    def connect(self) -> Any:
-        master = _find_master(self.endpoint) if self.endpoint.sentinels else {}
-        connection = _new_connection(redis, self.endpoint, socket_timeout=self.endpoint.timeout, **master)
-        connection.connect()
-        return connection
-
-    def give_back(self, connection: Any) -> None:
+    def give_back(self, link: Link) -> None:
         if len(self.idle) < self.endpoint.max_connections:
-            self.idle.append((connection, monotonic()))
+            link.used_at = monotonic()
+            self.idle.append(link)
         else:
-            connection.disconnect()
+            link.close()
 
     def close(self) -> None:
-        idle, self.idle = self.idle, []
-        for connection, _ in idle:
-            connection.disconnect()
+        while (link := self.reuse()) is not None:
+            link.close()
 
 
 class AsyncPool:
-    """The twin of `Pool`, for one event loop. It closes its connections when that loop shuts down."""
+    """The twin of `Pool`, for one event loop. It closes its links when that loop shuts down."""
 
     def __init__(self, endpoint: Endpoint, size: int) -> None:
         self.endpoint = endpoint
         self.size = size
-        self.idle: list[Any] = []
+        self.idle: list[AsyncLink] = []
         self.permits = asyncio.Semaphore(size)
-        self.stale = False  # Any thread may set this to have the idle connections closed.
+        self.stale = False  # Any thread may set this to have the idle links closed.
         self._closer: AsyncGenerator[None] | None = None
 
     async def exchange(self, requests: Sequence[Request], block: float = 0) -> list[Any]:
+        packed, timeout = _pack(requests), self.endpoint.timeout
         if self.permits.locked():
             try:
-                async with asyncio.timeout(self.endpoint.timeout):
+                async with asyncio.timeout(timeout):
                     await self.permits.acquire()
             except TimeoutError:
                 raise _exhausted(self.size) from None
         else:
             await self.permits.acquire()
         try:
-            if (connection := await self.reuse()) is not None:
+            reused = self.reuse()
+            while True:
+                link = reused or await self.connect()
                 try:
-                    return await self._converse(connection, requests, block)
-                except redis.ConnectionError:
-                    if not all(request.repeatable for request in requests):
+                    replies = await link.converse(packed, len(requests), timeout + block)
+                except BaseException as error:
+                    link.close()
+                    if reused is None or not _may_repeat(requests, error):
                         raise
-            return await self._converse(await self.connect(), requests, block)
+                    reused = None
+                else:
+                    self.give_back(link)
+                    return replies
         finally:
             self.permits.release()
 
-    async def _converse(self, connection: Any, requests: Sequence[Request], block: float) -> list[Any]:
-        replies = []
-        try:
-            async with asyncio.timeout(block + self.endpoint.timeout):
-                await connection.send_packed_command(_pack(requests), False)
-                for _ in requests:
-                    try:
-                        replies.append(await connection.read_response())
-                    except redis.ResponseError as error:
-                        replies.append(error)
-        except BaseException:
-            await connection.disconnect(nowait=True)
-            raise
-        await self.give_back(connection)
-        return replies
-
-    async def reuse(self) -> Any:
+    def reuse(self) -> AsyncLink | None:
         if self.stale:
-            self.stale = False
-            await self.close()
+            self.close()
         while self.idle:
-            connection = self.idle.pop()
-            # redis-py has no public test for a closed stream that is the same in versions 6 to 8.
-            if not connection._reader.at_eof() and not connection._writer.is_closing():
-                return connection
-            await connection.disconnect(nowait=True)
+            if (link := self.idle.pop()).is_open():
+                return link
+            link.close()
         return None
 
-    async def connect(self) -> Any:
+    async def connect(self) -> AsyncLink:
         if self._closer is None:
             self._closer = self._close_with_loop()
             await anext(self._closer)
-        master = await asyncio.to_thread(_find_master, self.endpoint) if self.endpoint.sentinels else {}
-        # One timeout around a whole exchange is cheaper than redis-py's, which sets one per read and write.
-        connection = _new_connection(redis.asyncio, self.endpoint, socket_timeout=None, **master)
-        async with asyncio.timeout(self.endpoint.timeout):
-            await connection.connect()
-        return connection
+        return await AsyncLink.open(self.endpoint)
 
-    async def give_back(self, connection: Any) -> None:
+    def give_back(self, link: AsyncLink) -> None:
         if len(self.idle) < self.endpoint.max_connections:
-            self.idle.append(connection)
+            self.idle.append(link)
         else:
-            await connection.disconnect(nowait=True)
+            link.close()
 
-    async def close(self) -> None:
-        idle, self.idle = self.idle, []
-        for connection in idle:
-            await connection.disconnect(nowait=True)
+    def close(self) -> None:
+        self.stale = False
+        while self.idle:
+            self.idle.pop().close()
 
     async def _close_with_loop(self) -> AsyncGenerator[None]:
         # A loop finalises its suspended async generators before it closes; it offers no other hook.
         try:
             yield
         finally:
-            await self.close()
+            self.close()
+            await asyncio.sleep(0)  # A transport closes its socket on the loop's next turn.

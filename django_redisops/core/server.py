@@ -14,7 +14,8 @@ from redis.exceptions import NoScriptError
 from django_redisops import conf
 from django_redisops.core.breaker import Breaker
 from django_redisops.core.endpoint import NOT_CONFIGURED_HINT, Endpoint, configured_endpoint
-from django_redisops.core.pools import CONNECTION_ERRORS, UNLIMITED, AsyncPool, Pool, Request
+from django_redisops.core.links import CONNECTION_ERRORS
+from django_redisops.core.pools import UNLIMITED, AsyncPool, Pool, Request
 from django_redisops.exceptions import RedisOutage, RedisUnavailable
 
 if TYPE_CHECKING:
@@ -74,12 +75,12 @@ class Server:
             replies = (self.blocking_pool if block else self.pool).exchange(commands, block)
         except FAILURES as error:
             raise self.failed(error) from None
-        self.breaker.failures = 0
         for reply in replies:
             if isinstance(reply, Exception):
                 if again := self._examine(commands, replies):
                     _fill_in(replies, again, self.send(list(again.values())))
                 break
+        self.breaker.failures = 0
         return replies
 
     async def asend(self, commands: "Sequence[Command]", block: float = 0) -> list[Any]:
@@ -88,12 +89,12 @@ class Server:
             replies = await self.async_pool(blocking=block > 0).exchange(commands, block)
         except FAILURES as error:
             raise self.failed(error) from None
-        self.breaker.failures = 0
         for reply in replies:
             if isinstance(reply, Exception):
                 if again := self._examine(commands, replies):
                     _fill_in(replies, again, await self.asend(list(again.values())))
                 break
+        self.breaker.failures = 0
         return replies
 
     def admit(self) -> None:
@@ -132,6 +133,9 @@ class Server:
         for index, reply in enumerate(replies):
             if not isinstance(reply, Exception):
                 continue
+            if isinstance(reply, redis.ConnectionError):  # Such as LOADING or NOAUTH.
+                self._drop_idle_connections()
+                raise self.failed(reply)
             if isinstance(reply, NoScriptError):
                 again[index] = commands[index].with_source()
             elif reason := _CANNOT_SERVE.get(type(reply)) or _CANNOT_SERVE.get(str(reply).partition(" ")[0]):
@@ -153,7 +157,8 @@ class Server:
         except FAILURES as error:
             raise self.failed(error) from None
         if isinstance(reply, Exception) and not isinstance(reply, redis.exceptions.NoPermissionError):
-            raise RedisUnavailable(str(reply))
+            self.pool.close()
+            raise RedisUnavailable(describe(reply))
 
 
 def _fill_in(replies: list[Any], positions: Iterable[int], later: list[Any]) -> None:
@@ -162,6 +167,7 @@ def _fill_in(replies: list[Any], positions: Iterable[int], later: list[Any]) -> 
 
 
 _servers: list[Server] = []
+_parents_servers: list[Server] = []
 _servers_mutex = threading.Lock()
 
 
@@ -197,6 +203,8 @@ def get_server() -> Server:
 def _forget_parents_servers() -> None:
     global _servers_mutex
     _servers_mutex = threading.Lock()
+    # Kept alive: finalising an async link would unregister its socket from the parent's event loop too.
+    _parents_servers.extend(_servers)
     _servers.clear()
     conf.reset()
 

@@ -1,18 +1,24 @@
 """Listening to one pub/sub channel, as steps of an operation."""
 
-import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from django_redisops.core.operations import Step
-from django_redisops.core.pools import pack_command
+import redis
+
+from django_redisops.core.links import Link, pack_command
+from django_redisops.core.operations import INTERRUPTIONS, Op, Step, arun, run
 from django_redisops.core.server import FAILURES, Server, get_server
+from django_redisops.exceptions import RedisUnavailable
 
 
 class _Twins(NamedTuple):
     perform: Callable[[Server | None], Any]
     aperform: Callable[[Server | None], Awaitable[Any]]
+
+
+def _as_step(operation: Op[Any]) -> Step:
+    return _Twins(lambda server: run(operation, server), lambda server: arun(operation, server))
 
 
 class Subscription:
@@ -23,108 +29,83 @@ class Subscription:
     """
 
     _server: Server
+    _pool: Any
 
     def __init__(self, channel: str, *, sharded: bool = False) -> None:
         self._channel = channel
         self._subscribe = b"ssubscribe" if sharded else b"subscribe"
         self._unsubscribe = b"sunsubscribe" if sharded else b"unsubscribe"
-        self._connection: Any = None
+        self._link: Any = None
 
     def open(self) -> Step:
         """When this step ends, no later message can be missed."""
-        return _Twins(self._open, self._aopen)
+        return _as_step(self._guarded(self._opening()))
 
     def receive(self, timeout: float) -> Step:
         """The result is the next message, or None after `timeout` seconds."""
-        timeout = max(timeout, 0.001)
-        return _Twins(lambda _: self._receive(timeout), lambda _: self._areceive(timeout))
+        return _as_step(self._guarded(self._receiving(max(timeout, 0.001))))
 
     def close(self) -> Step:
         """This step raises no RedisUnavailable."""
-        return _Twins(self._close, self._aclose)
+        return _as_step(self._closing())
 
-    def _open(self, server: Server | None) -> None:
+    def _opening(self) -> Op[None]:
+        yield _Twins(self._connect, self._aconnect)
+        yield from self._requesting(self._subscribe)
+
+    def _connect(self, server: Server | None) -> None:
         self._server = server or get_server()
         self._server.admit()
-        pool = self._server.blocking_pool
-        try:
-            self._connection = self._confirm(pool.reuse() or pool.connect(), self._subscribe)
-        except FAILURES as error:
-            raise self._server.failed(error) from None
+        self._pool = self._server.blocking_pool
+        self._link = self._pool.reuse() or Link(self._server.endpoint)
 
-    async def _aopen(self, server: Server | None) -> None:
+    async def _aconnect(self, server: Server | None) -> None:
         self._server = server or get_server()
         self._server.admit()
-        pool = self._server.async_pool(blocking=True)
-        try:
-            self._connection = await self._aconfirm(
-                await pool.reuse() or await pool.connect(), self._subscribe
-            )
-        except FAILURES as error:
-            raise self._server.failed(error) from None
+        self._pool = self._server.async_pool(blocking=True)
+        self._link = self._pool.reuse() or await self._pool.connect()
 
-    def _receive(self, timeout: float) -> bytes | None:
-        connection, self._connection = self._connection, None
+    def _receiving(self, timeout: float) -> Op[bytes | None]:
         try:
-            message = connection.read_response()[-1] if connection.can_read(timeout) else None
-        except BaseException as error:
-            connection.disconnect()
+            reply = yield from self._reading(b"", timeout)
+        except TimeoutError:
+            return None
+        if reply[0] == self._unsubscribe:  # The channel's slot has moved to another node.
+            raise redis.ConnectionError
+        return reply[-1]
+
+    def _closing(self) -> Op[None]:
+        if self._link is not None and not self._server.breaker.failures:  # Else a goodbye may time out too.
+            with contextlib.suppress(RedisUnavailable):
+                yield from self._guarded(self._requesting(self._unsubscribe))
+                self._pool.give_back(self._link)
+                self._link = None
+        self._drop_link()
+
+    def _requesting(self, verb: bytes) -> Op[None]:
+        request = pack_command((verb, self._channel))
+        while (yield from self._reading(request, self._server.endpoint.timeout))[0] != verb:
+            request = b""
+
+    def _reading(self, request: bytes, timeout: float) -> Op[list[Any]]:
+        def converse(server: Server | None) -> Any:
+            return self._link.converse(request, 1, timeout)
+
+        (reply,) = yield _Twins(converse, converse)
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def _guarded(self, operation: Op[Any]) -> Op[Any]:
+        try:
+            return (yield from operation)
+        except INTERRUPTIONS as error:
+            self._drop_link()
             if isinstance(error, FAILURES):
                 raise self._server.failed(error) from None
             raise
-        self._connection = connection
-        return message
 
-    async def _areceive(self, timeout: float) -> bytes | None:
-        connection, self._connection = self._connection, None
-        try:
-            reply = await connection.read_response(timeout=timeout)
-        except BaseException as error:
-            await connection.disconnect(nowait=True)
-            if isinstance(error, FAILURES):
-                raise self._server.failed(error) from None
-            raise
-        self._connection = connection
-        return reply[-1] if reply else None
-
-    def _close(self, server: Server | None) -> None:
-        connection, self._connection = self._connection, None
-        if connection is None:
-            return
-        if self._server.breaker.failures:
-            connection.disconnect()  # Saying goodbye to a failing server would cost another timeout.
-            return
-        with contextlib.suppress(*FAILURES):
-            self._server.blocking_pool.give_back(self._confirm(connection, self._unsubscribe))
-
-    async def _aclose(self, server: Server | None) -> None:
-        connection, self._connection = self._connection, None
-        if connection is None:
-            return
-        if self._server.breaker.failures:
-            await connection.disconnect(nowait=True)
-            return
-        with contextlib.suppress(*FAILURES):
-            pool = self._server.async_pool(blocking=True)
-            await pool.give_back(await self._aconfirm(connection, self._unsubscribe))
-
-    def _confirm(self, connection: Any, verb: bytes) -> Any:
-        try:
-            connection.send_packed_command((pack_command((verb, self._channel)),), False)
-            while connection.read_response()[0] != verb:
-                pass
-        except BaseException:
-            connection.disconnect()
-            raise
-        return connection
-
-    async def _aconfirm(self, connection: Any, verb: bytes) -> Any:
-        try:
-            async with asyncio.timeout(self._server.endpoint.timeout):
-                await connection.send_packed_command((pack_command((verb, self._channel)),), False)
-                while (await connection.read_response())[0] != verb:
-                    pass
-        except BaseException:
-            await connection.disconnect(nowait=True)
-            raise
-        return connection
+    def _drop_link(self) -> None:
+        if self._link is not None:
+            self._link.close()
+            self._link = None

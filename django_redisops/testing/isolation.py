@@ -10,8 +10,7 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
 from django_redisops import conf
-from django_redisops.core import Server, redis_is_configured, run
-from django_redisops.core.keys import TEST_SUFFIX_VARIABLE
+from django_redisops.core import Server, keys, redis_is_configured, run
 from django_redisops.core.private_dir import local_directory
 from django_redisops.core.scanning import delete_matching
 from django_redisops.core.server import close_server, known_servers
@@ -21,7 +20,7 @@ _round_trips_when_clean: weakref.WeakKeyDictionary[Server, int] = weakref.WeakKe
 
 
 def isolate_process() -> None:
-    os.environ[TEST_SUFFIX_VARIABLE] = f"test-{secrets.token_hex(6)}"
+    keys.test_suffix = os.environ[keys.TEST_SUFFIX_VARIABLE] = f"test-{secrets.token_hex(6)}"
     conf.reset()
 
 
@@ -34,11 +33,10 @@ def use_server(url: str) -> None:
 
 def clean_slate() -> None:
     """Delete what this test process stored. A test that did not use Redis costs no round trip."""
-    suffix = os.environ[TEST_SUFFIX_VARIABLE]
     for server in known_servers():
         if server.round_trips != _round_trips_when_clean.get(server, 0):
             try:
-                run(delete_matching(f"*:{suffix}:*"), server)
+                run(delete_matching(f"*:{keys.test_suffix}:*"), server)
             except RedisUnavailable:
                 close_server(server)  # One test's outage must not leave the breaker open for the next.
             _round_trips_when_clean[server] = server.round_trips

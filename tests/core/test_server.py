@@ -5,10 +5,12 @@ import time
 
 import pytest
 import redis
+import uvloop
 from asgiref.sync import async_to_sync
 
 from django_redisops import signals
 from django_redisops.core import Blocking, Command, Pipeline, Subscription, arun, get_server, key_prefix, run
+from django_redisops.core.breaker import Breaker
 from django_redisops.exceptions import RedisOutage, RedisUnavailable
 from django_redisops.locks import Lock
 from django_redisops.testing import PrivateRedis
@@ -196,3 +198,43 @@ def test_a_forked_child_has_its_own_connections(own_redis):
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
     assert Command("CLIENT", "ID").perform() == parents
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_leaves_its_parents_event_loop_alone(own_redis):
+    async def main():
+        before = await Command("CLIENT", "ID").aperform()
+        if (child := os.fork()) == 0:
+            gc.collect()
+            os._exit(0)
+        await asyncio.to_thread(os.waitpid, child, 0)
+        assert await Command("CLIENT", "ID").aperform() == before
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("new_loop", [asyncio.new_event_loop, uvloop.new_event_loop])
+def test_a_blocked_event_loop_is_not_taken_for_a_slow_server(own_redis, configure, new_loop):
+    configure(TIMEOUT=0.3)
+
+    async def main():
+        await Command("PING").aperform()
+        asyncio.get_running_loop().call_soon(time.sleep, 0.5)
+        return await Command("PING").aperform()
+
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        assert runner.run(main()) == b"PONG"
+
+
+def test_the_breaker_outlives_a_probe_that_crashes():
+    outcomes = [ZeroDivisionError, None]
+
+    def probe():
+        if error := outcomes.pop(0):
+            raise error
+
+    breaker = Breaker(probe)
+    for _ in range(3):
+        breaker.record_failure("down")
+    eventually(lambda: breaker.outage is None)
+    assert outcomes == []

@@ -10,7 +10,6 @@ from django_redisops import conf
 from django_redisops.apps import _hide_urls
 from django_redisops.core import Command, key_prefix
 from django_redisops.core.endpoint import configured_endpoint, parse_endpoint
-from django_redisops.core.keys import TEST_SUFFIX_VARIABLE
 from django_redisops.testing import PrivateRedis
 
 
@@ -137,7 +136,7 @@ def test_the_default_caches_password_opens_a_real_server(settings):
 
 
 def test_the_default_prefix_tells_sites_apart(settings, monkeypatch):
-    monkeypatch.setenv(TEST_SUFFIX_VARIABLE, "")
+    monkeypatch.setattr("django_redisops.core.keys.test_suffix", "")
     settings.REDISOPS = {}
     prefixes = set()
     for engine, name in [
