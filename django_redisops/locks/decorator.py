@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import inspect
 import re
@@ -7,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 from asgiref.sync import iscoroutinefunction
 from django.http import HttpRequest, HttpResponse
+from django.urls import get_urlconf
 from django.views import View
 
 from django_redisops.conf import Duration
@@ -40,20 +42,23 @@ def locked(
         name_for = _formatter(name, function) if isinstance(name, str) else name
 
         def guarded(*args: Any, **kwargs: Any) -> Any:
-            try:
-                with new_lock(name_for(*args, **kwargs)):
-                    result = function(*args, **kwargs)
-                    _refuse_unlocked_coroutine(result)
-                    return result
-            except TemporarilyUnavailable as error:
-                return _answer_or_raise(function, args, error)
+            with contextlib.ExitStack() as stack:
+                # Only around the acquire: an error from the body has to reach the view's transaction.
+                try:
+                    stack.enter_context(new_lock(name_for(*args, **kwargs)))
+                except TemporarilyUnavailable as error:
+                    return _answer_or_raise(function, args, error)
+                result = function(*args, **kwargs)
+                _refuse_unlocked_coroutine(result)
+                return result
 
         async def aguarded(*args: Any, **kwargs: Any) -> Any:
-            try:
-                async with new_lock(name_for(*args, **kwargs)):
-                    return await function(*args, **kwargs)
-            except TemporarilyUnavailable as error:
-                return _answer_or_raise(function, args, error)
+            async with contextlib.AsyncExitStack() as stack:
+                try:
+                    await stack.enter_async_context(new_lock(name_for(*args, **kwargs)))
+                except TemporarilyUnavailable as error:
+                    return _answer_or_raise(function, args, error)
+                return await function(*args, **kwargs)
 
         return cast(F, functools.wraps(function)(aguarded if iscoroutinefunction(function) else guarded))
 
@@ -97,7 +102,7 @@ def _answer_or_raise(
 def _is_the_view(name: str, request: HttpRequest) -> bool:
     """A helper that merely takes the request must raise: its caller would mistake a response for a result."""
     if request.resolver_match is None:
-        return True
+        return get_urlconf() is None  # Called directly, as from a test, rather than from middleware.
     view = request.resolver_match.func
     handlers = {"dispatch", *View.http_method_names, *(getattr(view, "actions", None) or {}).values()}
     return name in handlers or name in {

@@ -56,3 +56,9 @@ def vary_on_cookie(response: HttpResponseBase) -> None:
         patch_vary_headers(response, ("Cookie",))
     else:
         response.headers["Vary"] = "Cookie"
+
+
+def is_public(response: HttpResponseBase) -> bool:
+    """Whether a shared cache is invited to keep the response, which it might do with our cookie in it."""
+    cache_control = response.headers.get("Cache-Control", "").lower()
+    return "public" in cache_control or "s-maxage" in cache_control

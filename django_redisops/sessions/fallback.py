@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from django.conf import settings
 from django.contrib.sessions.backends.base import SessionBase, UpdateError
 
-from django_redisops.core import Command, Op, Script, SyncCall
+from django_redisops.core import Command, Op, Pipeline, Script, SyncCall, raise_first_error
 from django_redisops.locks.line import new_token
 from django_redisops.sessions.conf import options
 from django_redisops.sessions.keys import user_sessions_key
-from django_redisops.sessions.record import Contents, Record
+from django_redisops.sessions.record import Contents, Record, session_conflict
 
 if TYPE_CHECKING:
     from django_redisops.sessions.store import SessionStore
@@ -29,6 +29,7 @@ MARGIN_SECONDS = 24 * 60 * 60
 
 
 class _Copy(NamedTuple):
+    data: dict[str, Any]
     contents: Contents
     fingerprint: bytes
     remember_ms: int
@@ -39,13 +40,18 @@ def catch_up(record: Record, store: "SessionStore") -> Op[bool]:
     if record.superseded:
         return False
     # In this order, a fingerprint is never newer than the copy that it is compared with.
-    known = yield Command("GET", _fingerprint_key(record), repeatable=True)
+    looks = [Command(name, _fingerprint_key(record), repeatable=True) for name in ("GET", "PTTL")]
+    known, left_ms = raise_first_error((yield Pipeline(looks)))
     copy: _Copy | None = yield SyncCall(_read_copy, record.cookie, store)
+    record.had_copy = copy is not None
     if record.data is None:
         if copy is not None and known is None:
             yield from _importing(record, copy)
         return copy is not None  # A parallel request may have imported it.
     if known is None or known == (copy.fingerprint if copy else NO_COPY):
+        # The old engine renews a session only when it is written, and its expiry would look like a logout.
+        if copy and record.locked and copy.remember_ms - left_ms > _renewal_ms(copy):
+            yield from copy_back(record, copy.data, store)
         return False
     if copy is None:
         yield from record.delete()
@@ -63,12 +69,16 @@ def _importing(record: Record, copy: _Copy) -> Op[None]:
         new_token(),
         *contents.script_arguments(),
         copy.fingerprint,
-        copy.remember_ms,
+        copy.remember_ms - _renewal_ms(copy),  # The copy may be about to expire, so it is due at once.
     )
 
 
 def copy_back(record: Record, data: dict[str, Any], store: "SessionStore") -> Op[None]:
-    yield SyncCall(_write_copy, record.cookie, data)
+    if not (yield SyncCall(_write_copy, record.cookie, data, False)):
+        if record.had_copy:  # It ended on an old server during this request.
+            yield from record.delete()
+            raise session_conflict()
+        yield SyncCall(_write_copy, record.cookie, data, True)
     yield _remember(record, (yield SyncCall(_read_copy, record.cookie, store)))
 
 
@@ -92,8 +102,8 @@ def _read_copy(cookie: str, store: "SessionStore") -> _Copy | None:
     data = {key: value for key, value in old.items() if _can_serialize(old, key, value)}
     if not data:
         return None
-    contents = store.contents(data)
-    return _Copy(contents, hashlib.sha256(contents.data).digest()[:16], _remember_ms(old.get_expiry_age()))
+    fingerprint = hashlib.sha256(old.serializer().dumps(data)).digest()[:16]
+    return _Copy(data, store.contents(data), fingerprint, _remember_ms(old.get_expiry_age()))
 
 
 def _can_serialize(old: SessionBase, key: str, value: object) -> bool:
@@ -105,15 +115,19 @@ def _can_serialize(old: SessionBase, key: str, value: object) -> bool:
     return True
 
 
-def _write_copy(cookie: str, data: dict[str, Any]) -> None:
-    for must_create in (False, True):
-        old = _old_store(cookie)
-        old.clear()
-        old.update(data)
-        try:
-            return old.save(must_create)
-        except UpdateError:
-            continue
+def _write_copy(cookie: str, data: dict[str, Any], must_create: bool) -> bool:
+    old = _old_store(cookie)
+    old.clear()
+    old.update(data)
+    try:
+        old.save(must_create)
+    except UpdateError:
+        return False
+    return True
+
+
+def _renewal_ms(copy: _Copy) -> int:
+    return min(60_000, copy.contents.lifetime * 100)
 
 
 def _remember(record: Record, copy: _Copy | None) -> Command:

@@ -2,6 +2,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from asgiref.sync import sync_to_async
 from django.contrib.sessions.middleware import SessionMiddleware as DjangoSessionMiddleware
 from django.db import connections
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
@@ -16,6 +17,8 @@ from django_redisops.sessions.scope import Cookie, RequestScope
 from django_redisops.sessions.store import SessionStore
 
 logger = logging.getLogger("django_redisops.sessions")
+
+_SCOPE = "_redisops_session_scope"
 
 
 class SessionMiddleware(DjangoSessionMiddleware):
@@ -36,26 +39,37 @@ class SessionMiddleware(DjangoSessionMiddleware):
     def __call__(self, request: HttpRequest) -> HttpResponseBase | Awaitable[HttpResponseBase]:
         if self.async_mode:
             return self.__acall__(request)
-        refusal = self.process_request(request)  # type: ignore[func-returns-value]
-        scope = _open_scope(request)
         try:
-            return self.process_response(request, refusal or self.get_response(request))  # type: ignore[arg-type]
+            return self.process_response(request, self._open(request) or self.get_response(request))  # type: ignore[arg-type]
         finally:
-            if scope is not None and not scope.closed:
-                run(scope.abandoning())
+            if (scope := request.__dict__.get(_SCOPE)) is not None and not scope.closed:
+                run(scope.leaving())
 
     async def __acall__(self, request: HttpRequest) -> HttpResponseBase:
-        opening = SyncCall(self.process_request, request)
-        refusal = await opening.aperform() if self._has_own_hooks else opening.perform()
-        scope = _open_scope(request)
         try:
+            refusal = await sync_to_async(self._open)(request) if self._has_own_hooks else self._open(request)
             response = refusal or await self.get_response(request)  # type: ignore[misc]
             if self._has_own_hooks:
-                return await SyncCall(self.process_response, request, response).aperform()
+                return await sync_to_async(self.process_response)(request, response)
             return await arun(self._responding(request, response))
         finally:
-            if scope is not None and not scope.closed:
-                await arun(scope.abandoning())
+            if (scope := request.__dict__.get(_SCOPE)) is not None and not scope.closed:
+                await arun(scope.leaving())
+
+    def _open(self, request: HttpRequest) -> HttpResponse | None:
+        request.__dict__[_SCOPE] = None
+        try:
+            refusal: HttpResponse | None = self.process_request(request)  # type: ignore[func-returns-value]
+        except TemporarilyUnavailable as error:
+            return self.process_exception(request, error)
+        if self._has_own_hooks:
+            _give_scope(request)
+        return refusal
+
+    def process_request(self, request: HttpRequest) -> None:
+        super().process_request(request)
+        if _SCOPE in request.__dict__:  # Else a test called this alone, and nothing would release the lock.
+            _give_scope(request)
 
     def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
         return run(self._responding(request, response))
@@ -74,9 +88,9 @@ class SessionMiddleware(DjangoSessionMiddleware):
             return (yield SyncCall(super().process_response, request, response))
         scope = store.scope or RequestScope(store, request)
         try:
-            outcome = yield from scope.closing(response.status_code)
+            outcome = yield from scope.closing(response)
         except INTERRUPTIONS as error:
-            yield from scope.abandoning()
+            yield from scope.leaving()
             if not isinstance(error, TemporarilyUnavailable | SessionConflict):
                 raise
             replaced, response, outcome = response, _failure_response(request, error), Cookie.LEAVE
@@ -115,9 +129,10 @@ class SessionMiddleware(DjangoSessionMiddleware):
         return None
 
 
-def _open_scope(request: HttpRequest) -> RequestScope | None:
-    store = getattr(request, "session", None)
-    return RequestScope(store, request) if isinstance(store, SessionStore) else None
+def _give_scope(request: HttpRequest) -> None:
+    store = request.__dict__.get("session")
+    if isinstance(store, SessionStore) and store.scope is None:
+        request.__dict__[_SCOPE] = RequestScope(store, request)
 
 
 def _failure_response(request: HttpRequest, error: TemporarilyUnavailable | SessionConflict) -> HttpResponse:

@@ -51,11 +51,11 @@ def peek(session_id: str) -> Op[str | None]:
     return remember(session_id, user_id.decode()).user_id if user_id else None
 
 
-def listing(session_id: str, user_id: str, lifetime: float) -> Command | None:
+def listing(session_id: str, user_id: str, lifetime: float) -> list[Command]:
     """The command that keeps the session in its user's list, if one is due. If it fails, call `forget`."""
     owner = remember(session_id, user_id)
     ends_at = monotonic() + lifetime
     if ends_at + LISTING_MARGIN / 2 < owner.listed_until:
-        return None
+        return []
     owner.listed_until = ends_at + LISTING_MARGIN
-    return LIST((user_sessions_key(user_id),), session_id, int((lifetime + LISTING_MARGIN) * 1000))
+    return [LIST((user_sessions_key(user_id),), session_id, int((lifetime + LISTING_MARGIN) * 1000))]

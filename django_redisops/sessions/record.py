@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from django_redisops.core import INTERRUPTIONS, Command, Op, Pipeline, Script
 from django_redisops.core.keys import digest
-from django_redisops.exceptions import LockTimeout
+from django_redisops.exceptions import LockTimeout, SessionConflict
 from django_redisops.locks.line import (
     LINE_IS_FULL,
     give_up,
@@ -44,7 +44,7 @@ class Contents(NamedTuple):
 
 
 class Record:
-    __slots__ = ("cookie", "data", "id", "keys", "locked", "superseded", "token", "version")
+    __slots__ = ("cookie", "data", "had_copy", "id", "keys", "locked", "superseded", "token", "version")
 
     def __init__(self, cookie: str) -> None:
         self.cookie = cookie
@@ -56,6 +56,7 @@ class Record:
         self.version: bytes | str = ""
         # Another request replaced or ended the session just now, and decides what the cookie becomes.
         self.superseded = False
+        self.had_copy = False  # In SESSION_FALLBACK_ENGINE, when it was read.
 
     def lock_and_read(self, *, shares_loop: bool) -> Op[None]:
         token, lease_ms = self.token, milliseconds(options.SESSION_LOCK_LEASE)
@@ -95,22 +96,25 @@ class Record:
         command = SAVE(
             self.keys, self.token, self.version, version, *contents.script_arguments(), int(release)
         )
-        if not (yield from self._send(command, contents, release, riders)):
+        listing = self.listing(contents)
+        replies = yield from self._send([command, *listing, *riders], release)
+        if not replies[0] or (listing and isinstance(replies[1], Exception)):
+            owners.forget(self.id)
+        if not replies[0]:
             return False
         self.data, self.version = contents.data, version
         return True
 
     def finish(self, contents: Contents, riders: Sequence[Command] = ()) -> Op[bool]:
         """Release with nothing to save. Returns whether the session is still as it was read."""
-        return self._send(
-            FINISH(self.keys, self.token, self.version, contents.idle_ms), contents, True, riders
-        )
+        command = FINISH(self.keys, self.token, self.version, contents.idle_ms)
+        return bool((yield from self._send([command, *riders], True))[0])
 
-    def _send(
-        self, command: Command, contents: Contents, releases: bool, riders: Sequence[Command]
-    ) -> Op[bool]:
-        listing = owners.listing(self.id, contents.user_id, contents.lifetime) if contents.user_id else None
-        commands = [command, *riders] if listing is None else [command, listing, *riders]
+    def listing(self, contents: Contents) -> list[Command]:
+        """What to send, if anything, to keep the session listed under its user for as long as it lasts."""
+        return owners.listing(self.id, contents.user_id, contents.lifetime) if contents.user_id else []
+
+    def _send(self, commands: list[Command], releases: bool) -> Op[list[Any]]:
         try:
             replies = yield Pipeline(commands)
             if isinstance(replies[0], Exception):
@@ -123,13 +127,14 @@ class Record:
             raise
         if releases:
             self._unlocked()
-        if not replies[0] or (listing is not None and isinstance(replies[1], Exception)):
-            owners.forget(self.id)
-        return bool(replies[0])
+        return replies
+
+    def tombstone(self) -> Command:
+        return RETIRE(self.keys, self.token, self.version, TOMBSTONE_MS)
 
     def retire(self) -> Op[bool]:
         """Leave a tombstone, if the session is still as it was read."""
-        retired = yield RETIRE(self.keys, self.token, self.version, TOMBSTONE_MS)
+        retired = yield self.tombstone()
         if retired:
             self._ended()
         return bool(retired)
@@ -152,3 +157,7 @@ class Record:
         # A release may still be on its way, and must not free the lock if it is taken again.
         self.locked = False
         self.token = new_token()
+
+
+def session_conflict() -> SessionConflict:
+    return SessionConflict("The session ended, or another request changed it, since this one read it.")

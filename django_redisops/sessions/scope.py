@@ -2,17 +2,18 @@
 
 import contextlib
 from enum import Enum, auto
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from django.conf import settings
 from django.core.exceptions import BadRequest
 from django.core.handlers.asgi import ASGIRequest
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponseBase
 
-from django_redisops.core import Command, Op, Pipeline
+from django_redisops.core import Command, Op, Pipeline, SyncCall
 from django_redisops.exceptions import LockTimeout, RedisUnavailable, SessionConflict, TemporarilyUnavailable
 from django_redisops.locks.line import WouldBlockLoop
 from django_redisops.sessions.conf import USER_ID_KEY, options
+from django_redisops.sessions.cookie import is_public
 from django_redisops.sessions.record import Record
 from django_redisops.sessions.store import SessionStore
 
@@ -36,7 +37,7 @@ class Cookie(Enum):
 
 
 class RequestScope:
-    __slots__ = ("closed", "failure", "merges", "request", "riders", "store", "superseded")
+    __slots__ = ("closed", "ended", "failure", "merges", "request", "riders", "store", "superseded")
 
     def __init__(self, store: SessionStore, request: HttpRequest) -> None:
         self.store = store
@@ -44,6 +45,7 @@ class RequestScope:
         self.merges = False  # The lock was waived or given back, so a write applies only its changed keys.
         self.closed = False
         self.superseded = False
+        self.ended: Record | None = None  # The session that this request deleted.
         self.failure: TemporarilyUnavailable | SessionConflict | None = None
         self.riders: list[Command] = []  # Sent with the closing round trip. Their errors are ignored.
         store.scope = self
@@ -84,69 +86,83 @@ class RequestScope:
         if self.store.record is not None:
             yield from self.store.record.unlock()
 
-    def abandoning(self) -> Op[None]:
-        self.closed = True
-        if self.store.record is not None:
-            yield from self.store.record.unlock()
-
-    def closing(self, status_code: int) -> Op[Cookie]:
-        """Save and release. Raises only where a change, or the view's read, did not succeed."""
-        if self.failure is not None and (status_code >= 400 or self.store.modified):
-            raise self.failure
-        cookie = yield from self._settling(may_save=status_code < 500)
-        self.merges = True  # For a streaming body, which runs after this.
+    def leaving(self) -> Op[None]:
+        """The last thing that every request does, whether or not it got to save."""
         self.closed = True
         if (record := self.store.record) is not None and record.locked:
             yield from record.unlock()
         if self.riders:
             with contextlib.suppress(RedisUnavailable):
                 yield Pipeline(self._take_riders())
+
+    def closing(self, response: HttpResponseBase) -> Op[Cookie]:
+        """Save and release. Raises only where a change, or the view's read, did not succeed."""
+        # Also if the view went on: a template's `{% if %}` swallows errors, and takes the other branch.
+        if isinstance(self.failure, TemporarilyUnavailable) or (self.failure and response.status_code >= 400):
+            raise self.failure
+        cookie = yield from self._settling(response)
+        self.merges = True  # For a streaming body, which runs after this.
+        yield from self.leaving()
         return cookie
 
-    def _settling(self, may_save: bool) -> Op[Cookie]:
+    def _settling(self, response: HttpResponseBase) -> Op[Cookie]:
         store = self.store
-        saves = may_save and (store.modified or settings.SESSION_SAVE_EVERY_REQUEST)
-        if saves and self.failure is None:
+        wants_saving = store.modified or settings.SESSION_SAVE_EVERY_REQUEST
+        if not (wants_saving or store.accessed or store.session_key is None):
+            return Cookie.LEAVE
+        saves = wants_saving and response.status_code < 500
+        if saves:
             try:
-                self.merges |= not store.accessed  # Only renewing the session needs no lock.
+                self.merges |= not store.accessed  # Renewing alone needs no lock.
                 yield from store.reading()
             except TemporarilyUnavailable:
                 if store.modified:
                     raise
                 return Cookie.LEAVE
-        data, record = store.__dict__.get("_session_cache"), store.record
+        data = store.__dict__.get("_session_cache")
+        logged_in = data is not None and USER_ID_KEY in data
 
-        if self.superseded and not (data and USER_ID_KEY in data):  # A fresh login stands on its own.
+        if self.superseded and not logged_in:  # A fresh login stands on its own.
             if saves and data:
                 raise SessionConflict("Another request replaced or ended the session while this one waited.")
             return Cookie.LEAVE
-        if store.session_key is None:
-            if not data:
-                return Cookie.DELETE if settings.SESSION_COOKIE_NAME in self.request.COOKIES else Cookie.LEAVE
-            if saves:
-                yield from store.creating(riders=self._take_riders())
-            return Cookie.SET if saves else Cookie.LEAVE
-        if data is None or record is None or not may_save:
+        if store.session_key is None and not data:
+            return Cookie.DELETE if settings.SESSION_COOKIE_NAME in self.request.COOKIES else Cookie.LEAVE
+        if data is None or response.status_code >= 500:
             return Cookie.LEAVE
+        if self.ended is not None and logged_in:  # Django flushes, rather than cycles, to change the user.
+            self.riders.append(self.ended.tombstone())
+        if not saves:
+            return (yield from self._renewing(response, data, saves))
+        return (yield from self._saving(response, data))
 
-        contents = store.contents(data, None if saves else record.data or b"")
-        # The old engine renews a session only when it is written.
-        renews_old = saves and options.SESSION_FALLBACK_ENGINE is not None and record.locked
-        if contents.data != record.data or renews_old:
-            if not saves:
-                return Cookie.LEAVE
+    def _saving(self, response: HttpResponseBase, data: dict[str, Any]) -> Op[Cookie]:
+        store, record = self.store, self.store.record
+        if type(store).save is not SessionStore.save or type(store).create is not SessionStore.create:
+            yield SyncCall(store.save)
+        elif store.session_key is None or record is None:
+            yield from store.creating(riders=self._take_riders())
+        elif (contents := store.contents(data)).data != record.data:
             yield from store.updating(
                 record, data, release=True, contents=contents, riders=self._take_riders()
             )
-            return Cookie.SET
+        else:
+            return (yield from self._renewing(response, data, True))
+        return Cookie.SET
+
+    def _renewing(self, response: HttpResponseBase, data: dict[str, Any], saves: bool) -> Op[Cookie]:
+        """Nothing has changed, but session and cookie start their lifetime afresh."""
+        record = self.store.record
+        if record is None or record.data is None:
+            return Cookie.LEAVE
         try:
-            current = yield from record.finish(contents, self._take_riders())
+            current = yield from record.finish(self.store.contents(data, record.data), self._take_riders())
         except RedisUnavailable:
             current = False
         # A key made during this request is saved already, and is lost unless the cookie carries it.
-        if current or (saves and record.cookie != self.request.COOKIES.get(settings.SESSION_COOKIE_NAME)):
+        if saves and record.cookie != self.request.COOKIES.get(settings.SESSION_COOKIE_NAME):
             return Cookie.SET
-        return Cookie.LEAVE
+        return Cookie.SET if current and not is_public(response) else Cookie.LEAVE
 
     def _take_riders(self) -> list[Command]:
         riders, self.riders = self.riders, []

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from django.contrib.sessions.backends.base import VALID_KEY_CHARS, CreateError, SessionBase
 from django.utils.crypto import get_random_string
 
-from django_redisops.core import INTERRUPTIONS, Command, Op, arun, run
-from django_redisops.exceptions import SessionConflict
+from django_redisops.core import INTERRUPTIONS, Command, Op, Pipeline, arun, run
 from django_redisops.sessions import fallback, owners
 from django_redisops.sessions.conf import USER_ID_KEY, cookie_age, options
-from django_redisops.sessions.record import Contents, Record
+from django_redisops.sessions.record import Contents, Record, session_conflict
 
 if TYPE_CHECKING:
     from django_redisops.sessions.scope import RequestScope
@@ -57,7 +56,9 @@ class SessionStore(SessionBase):
         await arun(self._guarded(self.creating()))
 
     def save(self, must_create: bool = False) -> None:
-        run(self._guarded(self._saving(must_create)))
+        if self.session_key is None:
+            return self.create()
+        return run(self._guarded(self._saving(must_create)))
 
     async def asave(self, must_create: bool = False) -> None:
         await arun(self._guarded(self._saving(must_create)))
@@ -111,15 +112,25 @@ class SessionStore(SessionBase):
         expiry = data.get("_session_expiry")
         user_id = data.get(USER_ID_KEY)
         return Contents(
-            self.serializer().dumps(data) if serialized is None else serialized,
+            self._serialize(data) if serialized is None else serialized,
             "" if user_id is None else str(user_id),
             int(self.get_expiry_age(expiry=expiry)),
             not isinstance(expiry, (str, datetime)),
         )
 
+    # Django's `encode` signs, which data on our own server does not need; a subclass's may encrypt.
+    def _serialize(self, data: dict[str, Any]) -> bytes:
+        if type(self).encode is not SessionBase.encode:
+            return self.encode(data).encode()
+        return self.serializer().dumps(data)
+
     def _deserialize(self, serialized: bytes | None) -> dict[str, Any]:
+        if serialized is None:
+            return {}
         try:
-            return {} if serialized is None else self.serializer().loads(serialized)
+            if type(self).encode is not SessionBase.encode:
+                return self.decode(serialized.decode())
+            return self.serializer().loads(serialized)
         except Exception:  # As after a change of SESSION_SERIALIZER. Django's engines start afresh too.
             logging.getLogger("django.security.SuspiciousSession").warning("Session data corrupted")
             return {}
@@ -151,7 +162,14 @@ class SessionStore(SessionBase):
             yield from self._fetching(record)
         if record.data is None:
             self._session_key = None
-        return self._deserialize(record.data)
+            return {}
+        data = self._deserialize(record.data)
+        if listing := record.listing(self.contents(data, record.data)):  # The read renewed the session.
+            if self.scope is None or self.scope.closed:
+                yield Pipeline(listing)
+            else:
+                self.scope.riders += listing
+        return data
 
     def _fetching(self, record: Record) -> Op[None]:
         return record.read() if self.scope is None else self.scope.fetching(record)
@@ -198,7 +216,7 @@ class SessionStore(SessionBase):
                 contents = None
             contents = contents or self.contents(data)
             if not record.version or not (yield from self._writing(record, data, contents, release, riders)):
-                raise _conflict()
+                raise session_conflict()
         except INTERRUPTIONS:
             if release:
                 yield from record.unlock()
@@ -229,16 +247,20 @@ class SessionStore(SessionBase):
         before = self._deserialize(record.data)
         yield from record.lock_and_read(shares_loop=self.scope is not None and self.scope.shares_loop)
         if record.data is None:
-            raise _conflict()
-        dumps = self.serializer().dumps
+            raise session_conflict()
         newest = self._deserialize(record.data)
-        for key in before.keys() - data.keys():
-            newest.pop(key, None)
-        for key, value in data.items():
-            if key not in before or dumps({key: value}) != dumps({key: before[key]}):
-                newest[key] = value
-        data.clear()
-        data.update(newest)
+        dumps = self.serializer().dumps
+
+        def entry(version: dict[str, Any], key: str) -> bytes | None:
+            return dumps({key: version[key]}) if key in version else None
+
+        # In place and key by key, since the view may still hold one of the values.
+        for key in before.keys() | newest.keys():
+            if entry(data, key) == entry(before, key) != entry(newest, key):
+                if key in newest:
+                    data[key] = newest[key]
+                else:
+                    del data[key]
 
     def _deleting(self, session_key: str | None) -> Op[None]:
         if (session_key := session_key or self.session_key) is None:
@@ -249,6 +271,7 @@ class SessionStore(SessionBase):
         yield from record.delete()
         if self.scope is not None and record is self.record:
             self.scope.superseded |= record.superseded
+            self.scope.ended = record
 
     def _cycling(self) -> Op[None]:
         data = yield from self.reading()
@@ -264,7 +287,7 @@ class SessionStore(SessionBase):
             retired = yield from old.retire()
             if not retired:
                 yield from self._deleting(None)
-                raise _conflict()
+                raise session_conflict()
         finally:
             if not retired:
                 self.record, self._session_key = old, old.cookie
@@ -281,7 +304,3 @@ class SessionStore(SessionBase):
                 yield from self.updating(self.record, self._session_cache, release=True)
         if self.scope is not None:
             yield from self.scope.unlocking()
-
-
-def _conflict() -> SessionConflict:
-    return SessionConflict("The session ended, or another request changed it, since this one read it.")

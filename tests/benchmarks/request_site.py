@@ -56,7 +56,7 @@ def PlainDictSession(get_response):
 PlainDictSession.sync_capable = PlainDictSession.async_capable = True
 
 
-# The peers take the user's id from the session, as we do: `request.user` would add an SQL query to their bill.
+# The peers take the user's id from the session, as we do: `request.user` would cost them a query.
 class PeerLimit(MiddlewareMixin):
     def process_view(self, request, view, args, kwargs):
         group, user_id = request.resolver_match.route, request.session["_auth_user_id"]

@@ -210,3 +210,13 @@ def test_local_files_are_private(tmp_path):
     (tmp_path / "local").chmod(0o777)
     with pytest.raises(ImproperlyConfigured, match="only this user"):
         is_free("a")
+
+
+def test_a_views_own_error_reaches_its_transaction(rf):
+    @locked("a")
+    def view(request):
+        with Lock("a", wait=0):
+            return HttpResponse()
+
+    with pytest.raises(LockTimeout):
+        view(rf.get("/"))

@@ -1,11 +1,14 @@
 """Leaving another engine. The "old server" is that engine's own store."""
 
+from datetime import timedelta
 from importlib import import_module
 
 import pytest
 from django.contrib import auth
 from django.contrib.auth.models import User
+from django.contrib.sessions.models import Session
 from django.test import Client
+from django.utils import timezone
 
 from django_redisops.sessions import end_sessions, sessions_for
 from tests.sessions.actions import increment, read
@@ -106,3 +109,17 @@ def test_a_pickled_value_does_not_cost_the_login(browser, user, engine, caplog):
     old.save()
     assert (whoami(browser), browser.request(read).json()) == (b"early", 0)
     assert "'seen' is not imported" in caplog.text
+
+
+@stored_engines
+def test_a_late_save_does_not_undo_a_logout_on_an_old_server(browser, user, engine):
+    finish = browser.pause_after_reading(increment)
+    engine(browser.cookie).flush()
+    assert (finish().status_code, whoami(browser), engine(browser.cookie).load()) == (409, b"", {})
+
+
+@pytest.mark.parametrize("engine", ["db"], indirect=True)
+def test_reading_keeps_the_old_copy_from_expiring(browser, user):
+    Session.objects.update(expire_date=timezone.now() + timedelta(minutes=1))
+    assert whoami(browser) == whoami(browser) == b"early"
+    assert Session.objects.get().expire_date > timezone.now() + timedelta(days=1)

@@ -264,3 +264,24 @@ def test_redis_never_sees_the_cookie(own_redis, browser):
 def iter_until_done(monitor):
     while "done" not in (entry := monitor.next_command())["command"]:
         yield entry
+
+
+def test_a_merge_keeps_the_values_that_the_view_holds(browser):
+    browser.request(put(cart=[]))
+
+    def action(request):
+        cart = request.session["cart"]
+        request.session.save()
+        cart.append("tea")
+        request.session.modified = True
+
+    browser.request(action, "/readonly")
+    assert browser.stored["cart"] == ["tea"]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_public_response_does_not_carry_the_cookie(browser, monkeypatch):
+    public = HttpResponse(headers={"Cache-Control": "public, max-age=60"})
+    assert browser.request(lambda request: read(request) or public).cookies == {}
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+    assert (browser.request(lambda request: "untouched").cookies, browser.is_locked) == ({}, False)

@@ -5,6 +5,7 @@ from django.contrib import auth
 from django.contrib.auth.models import User
 from django.test import Client
 
+from django_redisops.core.keys import digest
 from django_redisops.sessions import (
     SessionStore,
     aend_sessions,
@@ -156,3 +157,21 @@ def test_a_session_kept_alive_by_reading_stays_listed(user, raw_redis, monkeypat
     client.get("/whoami")
     assert raw_redis.ttl(user_sessions_key(str(user.pk))) > 7200
     assert end_sessions(user) == 1
+
+
+@pytest.mark.parametrize("way", ["standalone", "5xx"])
+def test_every_read_that_renews_a_session_keeps_it_listed(browser, user, way):
+    browser.cookie = browser.request(log_in(user)).cookies["sessionid"].value
+    browser.redis.delete(user_sessions_key(str(user.pk)))
+    owners.forget(digest(browser.cookie))
+    if way == "standalone":
+        SessionStore(browser.cookie).load()
+    else:
+        browser.request(lambda request: read(request) / 0)
+    assert end_sessions(user) == 1
+
+
+def test_a_late_request_leaves_the_cookie_of_a_change_of_user(browser, user):
+    browser.cookie = browser.request(log_in(User.objects.create_user("second"))).cookies["sessionid"].value
+    browser.request(log_in(user))
+    assert browser.request(read).cookies == {}

@@ -32,7 +32,7 @@ def test_an_outage_before_the_save_fails_only_a_request_that_changed_something(
     assert browser.request(read).json() == 0
 
 
-def test_a_view_may_handle_the_outage_itself(own_redis, browser):
+def test_an_outage_that_the_view_swallows_is_still_a_503(own_redis, browser):
     def degrade(request):
         try:
             return read(request)
@@ -41,7 +41,7 @@ def test_a_view_may_handle_the_outage_itself(own_redis, browser):
 
     with own_redis.stopped():
         response = browser.request(degrade)
-    assert (response.content, response.cookies) == (b"degraded", {})
+    assert (response.status_code, response.cookies) == (503, {})
 
 
 def test_a_save_refused_for_memory_frees_the_lock(browser):

@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Replaces a session that has moved to a new key with a tombstone, which does not name the new key.
 -- KEYS: session, lock, waiters
--- ARGV: token, version read, the tombstone's lifetime (ms)
+-- ARGV: token, version read ('' if it is already deleted), the tombstone's lifetime (ms)
 -- Returns 1, or 0 if the session is not as it was read, or has another holder.
 --#include locks/lua/line.lua
 --#include sessions/lua/unchanged.lua
