@@ -17,6 +17,7 @@ from django_redisops.ratelimit.callers import identify
 from django_redisops.ratelimit.conf import options
 from django_redisops.ratelimit.limits import Limit
 from django_redisops.ratelimit.plans import Entry, Plan, middleware_plan
+from django_redisops.ratelimit.quiet import is_news
 from django_redisops.sessions.identity import request_user_id
 
 logger = logging.getLogger("django_redisops.ratelimit")
@@ -92,17 +93,30 @@ class Admission:
             self.decision = decision
         if decision is not None and decision.exceeded:
             yield from budgets.announce(request, decision)
-            return (yield from _refusal(request, decision, entries))
-        if any(reply[2::3]):
+            refusal = yield from _refusal(request, decision, entries)
+            if not is_news(key, 1):
+                refusal._has_been_logged = True  # type: ignore[attr-defined]
+            return refusal
+        if decision is None or len(claims) > 1 or conditional:
+            yield from self._note(request, reply, conditional)
+        return None
+
+    def _note(self, request: Any, reply: bytes, conditional: list[tuple[Limit, list[Claim]]]) -> Op[None]:
+        """After a pass: report observed limits, and remember what the response may give back."""
+        claims, figures = self.claims, budgets.figures(reply)
+        waits = figures[2::3]
+        if any(waits):
             observed = budgets.decide(claims, reply, enforced=False)
             assert observed is not None
-            logger.info("The observed limit %r would have refused %r.", observed.name, observed.key)
+            if is_news((observed.name, hash(observed.key)), 1):
+                logger.warning(
+                    "The observed limit %r would have refused %r.", observed.name, observed.key[:200]
+                )
             yield from budgets.announce(request, observed)
         for limit, own in conditional:
             # Spent now and given back later, or parallel failures would all pass before the first counted.
-            spent = [claim for claim in own if not reply[3 * claims.index(claim) + 2]]
-            self.reserved = [*self.reserved, (limit, spent, reply[0])]
-        return None
+            spent = [claim for claim in own if not waits[claims.index(claim)]]
+            self.reserved = [*self.reserved, (limit, spent, figures[0])]
 
     def settle(self, request: Any, response: Any) -> Op[Any]:
         """What is left to do once there is a response, if anything is `waiting` or `reserved`."""

@@ -2,7 +2,6 @@
 
 import logging
 import struct
-import time
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -11,6 +10,7 @@ from django_redisops import signals
 from django_redisops.conf import derived, whole_number
 from django_redisops.core import Command, Op, Pipeline, Script, SyncCall, key_prefix, raise_first_error
 from django_redisops.exceptions import RedisUnavailable
+from django_redisops.ratelimit.quiet import is_news
 from django_redisops.ratelimit.rates import MAX_COUNT, Rate
 
 logger = logging.getLogger("django_redisops.ratelimit")
@@ -21,6 +21,7 @@ SPREAD_SHARDS = 32
 _JUDGE = Script("ratelimit/lua/judge.lua")
 _REFUND = Script("ratelimit/lua/refund.lua")
 _pack_claim = struct.Struct(">dddB").pack
+_unpack_one = struct.Struct(">4q").unpack
 
 
 class Decision(NamedTuple):
@@ -92,34 +93,36 @@ def meters(rates: Iterable[Rate], algorithm: str, cost: object, *, observe: bool
 
 def judge(claims: Sequence[Claim], spend_in: Shard | None) -> Command:
     """The step that spends the claims, or without a shard only looks. `decide` reads its reply."""
-    keys, packed = [], []
-    for claim in claims:
-        keys.append(claim[1])
-        packed.append(claim[0].packed)
-    if spend_in is not None:
-        keys.append(spend_in.tally)
-    return _JUDGE(keys, *packed)
+    if spend_in is not None and len(claims) == 1:
+        return _JUDGE((claims[0][1], spend_in.tally), claims[0][0].packed)
+    keys = [claim[1] for claim in claims] + ([spend_in.tally] if spend_in else [])
+    return _JUDGE(keys, *[claim[0].packed for claim in claims])
 
 
-def decide(claims: Sequence[Claim], reply: list[int], *, enforced: bool) -> Decision | None:
+def figures(reply: bytes) -> tuple[int, ...]:
+    """The time, then for each claim what remains, the wait, and when nothing is used any more."""
+    return _unpack_one(reply) if len(reply) == 32 else struct.unpack(f">{len(reply) // 8}q", reply)
+
+
+def decide(claims: Sequence[Claim], reply: bytes, *, enforced: bool) -> Decision | None:
     """The verdict of the enforced claims, or of the observed ones. None if there are none such."""
-    chosen, remaining, wait, reset = None, 0, 0, 0
-    position = 1
-    for claim in claims:
-        if claim[0].enforced is enforced:
-            left, delay, idle = reply[position : position + 3]
-            if chosen is None or (delay, -left, idle) > (wait, -remaining, reset):
-                chosen, remaining, wait, reset = claim, left, delay, idle
-        position += 3
-    if chosen is None:
+    if len(claims) == 1:
+        meter, _, name, caller = claims[0]
+        _, remaining, wait, reset = _unpack_one(reply)
+    else:
+        found = figures(reply)
+        (meter, _, name, caller), remaining, wait, reset = max(
+            zip(claims, found[1::3], found[2::3], found[3::3], strict=True),
+            key=lambda row: (row[0][0].enforced is enforced, row[2], -row[1], row[3]),
+        )
+    if meter.enforced is not enforced:
         return None
-    meter, _, name, caller = chosen
-    return Decision(
-        not (wait and enforced), meter.limit, remaining, wait / 1000, reset / 1000, name, caller, wait > 0
-    )
+    allowed = not (wait and enforced)
+    values = (allowed, meter.limit, remaining, wait / 1000, reset / 1000, name, caller, wait > 0, True)
+    return tuple.__new__(Decision, values)
 
 
-def refund(given_back: Sequence[Claim], spent_at: int, claims: Sequence[Claim]) -> Op[list[int]]:
+def refund(given_back: Sequence[Claim], spent_at: int, claims: Sequence[Claim]) -> Op[bytes]:
     """Return some claims, and look at all of them afresh."""
     distinct = {(key, meter.field): meter for meter, key, _, _ in given_back}
     commands = [_REFUND([key], meter.packed, spent_at) for (key, _), meter in distinct.items()]
@@ -131,13 +134,6 @@ def announce(request: Any, decision: Decision) -> Op[None]:
         yield SyncCall(lambda: signals.rate_limited.send_robust(Decision, request=request, decision=decision))
 
 
-@derived
-def _last_logged() -> dict[str, float]:
-    return {}
-
-
 def log_failing_open(error: RedisUnavailable) -> None:
-    now, reason = time.monotonic(), str(error)
-    if now - _last_logged().get(reason, -60) >= 60:
-        _last_logged()[reason] = now
-        logger.warning("Rate limits that fail open are letting everything through: %s", reason)
+    if is_news(str(error), 60):
+        logger.warning("Rate limits that fail open are letting everything through: %s", error)

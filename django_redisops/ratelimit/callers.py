@@ -8,18 +8,26 @@ from typing import Any
 
 from django.http import HttpRequest
 
-from django_redisops.conf import derived
 from django_redisops.core import Op, SyncCall, key_part
 from django_redisops.core.keys import digest
 from django_redisops.ratelimit.callbacks import Callback
 from django_redisops.ratelimit.conf import options
 from django_redisops.ratelimit.limits import Limit
 from django_redisops.ratelimit.proxies import Address, find_client, parse_address
+from django_redisops.ratelimit.quiet import is_news
 from django_redisops.sessions.identity import request_user_id
 
 logger = logging.getLogger("django_redisops.ratelimit")
 
 _MAX_FIELD_LENGTH = 1000
+_NO_ADDRESS = (
+    "A request has no client address, so no limit by address can apply to it. Behind a proxy on a "
+    'Unix socket, have it send X-Forwarded-For and set REDISOPS["TRUSTED_PROXIES"] = 1.'
+)
+_UNTRUSTED = (
+    "X-Forwarded-For from %s is ignored, so all anonymous callers behind it share one rate limit. "
+    'If that is your proxy, add "%s" (or its network) to REDISOPS["TRUSTED_PROXIES"].'
+)
 
 
 def client_ip(request: HttpRequest) -> str | None:
@@ -41,11 +49,8 @@ def identify(limit: Limit, request: Any) -> Op[tuple[str, str] | None]:
     elif (address := _client_address(request)) is not None:
         caller = _network_of(address)
     else:
-        _log_once(
-            logging.ERROR,
-            "A request has no client address, so no limit by address can apply to it. Behind a proxy on a "
-            'Unix socket, have it send X-Forwarded-For and set REDISOPS["TRUSTED_PROXIES"] = 1.',
-        )
+        if is_news(_NO_ADDRESS, 3600):
+            logger.error(_NO_ADDRESS)
         return None
     return caller, marker + key_part(caller)
 
@@ -79,20 +84,14 @@ def _client_address(request: HttpRequest) -> Address | None:
     if not forwarded_for:
         return peer
     client = find_client(peer, forwarded_for, options.TRUSTED_PROXIES)
-    # Servers that resolve the header themselves leave the client in both places.
-    if client is peer and peer and not _logged().get(_UNTRUSTED) and _looks_like_a_proxy(peer, forwarded_for):
-        _log_once(logging.WARNING, _UNTRUSTED, peer, peer)
+    if client is peer and peer and _looks_like_a_proxy(peer, forwarded_for) and is_news(_UNTRUSTED):
+        logger.warning(_UNTRUSTED, peer, peer)
     return client
 
 
-_UNTRUSTED = (
-    "X-Forwarded-For from %s is ignored, so all anonymous callers behind it share one rate limit. "
-    'If that is your proxy, add "%s" (or its network) to REDISOPS["TRUSTED_PROXIES"].'
-)
-
-
 def _looks_like_a_proxy(peer: Address, forwarded_for: str) -> bool:
-    return not peer.is_global and parse_address(forwarded_for.rpartition(",")[2]) not in (None, peer)
+    # A server that resolves the header itself leaves the client in both places.
+    return parse_address(forwarded_for.rpartition(",")[2]) not in (None, peer) and not peer.is_global
 
 
 @functools.lru_cache(maxsize=4096)
@@ -100,14 +99,3 @@ def _network_of(address: Address) -> str:
     if address.version == 4:
         return f"ip:{address}"
     return f"ip:{type(address)(int(address) >> 64 << 64)}/64"  # One subscriber has a whole /64.
-
-
-@derived
-def _logged() -> dict[str, bool]:
-    return {}
-
-
-def _log_once(level: int, message: str, *args: object) -> None:
-    if not _logged().get(message):
-        _logged()[message] = True
-        logger.log(level, message, *args)

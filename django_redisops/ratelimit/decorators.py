@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from asgiref.sync import iscoroutinefunction
@@ -14,45 +14,20 @@ from django_redisops.core import Op, Server, arun, run
 from django_redisops.ratelimit import plans
 from django_redisops.ratelimit.admission import Admission
 from django_redisops.ratelimit.conf import options
-from django_redisops.ratelimit.limits import Function, Limit
+from django_redisops.ratelimit.limits import Limit
 
 V = TypeVar("V", bound=Callable[..., Any])
 
 _ERROR_STATUSES = {Http404: 404, PermissionDenied: 403, BadRequest: 400, SuspiciousOperation: 400}
 
 
-def ratelimit(
-    *rates: object,
-    key: Function = "user",
-    methods: Iterable[str] | None = None,
-    algorithm: str = "fixed",
-    cost: int | Function = 1,
-    group: str | None = None,
-    charge_on: int | Iterable[int] | Function | None = None,
-    observe: bool = False,
-    fail_open: bool = False,
-    response: Function | None = None,
-) -> Callable[[V], V]:
+class ratelimit(Limit):
     """Limit a view. For the methods it covers, this replaces the middleware's limit."""
-    limit = Limit(
-        *rates,
-        key=key,
-        methods=methods,
-        algorithm=algorithm,
-        cost=cost,
-        group=group,
-        charge_on=charge_on,
-        observe=observe,
-        fail_open=fail_open,
-        response=response,
-    )
 
-    def decorator(view: Any, *unexpected: object, **unexpected_by_name: object) -> Any:
+    def __call__(self, view: V, *unexpected: object, **unexpected_by_name: object) -> V:
         if not callable(view):
             raise TypeError('@ratelimit needs a rate, as in @ratelimit("5/m").')
-        return _decorate(view, lambda function: _limited(function, limit))
-
-    return decorator
+        return _decorate(view, lambda function: _limited(function, self))
 
 
 def ratelimit_exempt(view: V) -> V:

@@ -163,6 +163,13 @@ def test_the_refusal_is_replaceable(serve, configure, client):
     assert client.get("/b").status_code == 418
 
 
+def test_a_flood_of_refusals_is_not_a_flood_in_the_log(serve, configure, caplog):
+    configure(RATE_LIMIT="0/m")
+    serve(a=ok)
+    assert statuses("/a", 50) == [429] * 50
+    assert 1 <= caplog.text.count("Too Many Requests: /a") < 25
+
+
 def test_a_refusal_is_announced(serve, configure, announced):
     configure(RATE_LIMIT="1/m")
     serve(a=ok)

@@ -1,7 +1,3 @@
--- A claim is packed as: count, period (ms), cost, enforced (0 or 1), and the field that holds its state.
--- The field's first letter names the algorithm.
-local CLAIM, FIXED, SLIDING = '>dddBs', 102, 115
-
 -- Each algorithm takes the stored state (or false) and returns:
 --   how much is used, how long until `cost` fits (if it does not), and when nothing is used any more;
 --   then the state, and that same time, once `cost` is spent.

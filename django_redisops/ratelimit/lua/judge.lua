@@ -2,11 +2,29 @@
 -- Spend every claim, or none if an enforced one does not fit.
 -- KEYS: each claim's budget, then the tally of refusals. Without a tally nothing is written: that is a peek.
 -- ARGV: the claims.
--- Result: the time, then for each claim what remains, the wait (0 if it fits), and when nothing is used (ms).
+-- Result: packed 8-byte integers, which cost less than an array. First the time, then for each claim what
+--   remains, the wait (0 if it fits), and when nothing is used any more. Times are in ms.
 --#include core/clock.lua
+--#include ratelimit/lua/claim.lua
+local now = math.floor(now_us() / 1000)
+local claims = #ARGV
+local tally = KEYS[claims + 1]
+
+-- Most calls are one more hit in a single fixed window that is already open.
+if claims == 1 and tally then
+  local count, _, cost, _, field = struct.unpack(CLAIM, ARGV[1])
+  local state = string.byte(field) == FIXED and redis.call('HGET', KEYS[1], field)
+  if state then
+    local ends, used = struct.unpack('>dd', state)
+    if now < ends and used + cost <= count then
+      redis.call('HSET', KEYS[1], field, struct.pack('>dd', ends, used + cost))
+      return struct.pack('>i8i8i8i8', now, count - used - cost, 0, ends)
+    end
+  end
+end
+
 --#include ratelimit/lua/algorithms.lua
-local now, claims = math.floor(now_us() / 1000), #ARGV
-local result, writes, tally = {now, 0, 0, 0}, {}, KEYS[claims + 1]
+local result, writes = {now, 0, 0, 0}, {}
 local refused, longest, slowest = false, 0, nil
 
 for i = 1, claims do
@@ -25,21 +43,19 @@ for i = 1, claims do
   end
   result[3 * i - 1], result[3 * i], result[3 * i + 1] = used < count and count - used or 0, wait, idle
 end
-if not tally then return result end
 
-if slowest and redis.call('ZINCRBY', tally, 1, slowest) == '1' then
+if tally and slowest and redis.call('ZINCRBY', tally, 1, slowest) == '1' then
   redis.call('PEXPIREAT', tally, now - now % 86400000 + 86400000)
   -- Dropping half at a time gives a newcomer room to climb before the next cut.
   if redis.call('ZCARD', tally) > 256 then redis.call('ZREMRANGEBYRANK', tally, 0, -129) end
 end
-if refused then return result end
 
 for i = 1, claims do
-  if writes[i] then
+  if tally and not refused and writes[i] then
     local field, state, cost, expires, outlives = unpack(writes[i])
     redis.call('HSET', KEYS[i], field, state)
     if outlives and redis.call('PEXPIRETIME', KEYS[i]) < expires then redis.call('PEXPIREAT', KEYS[i], expires) end
     result[3 * i - 1], result[3 * i + 1] = result[3 * i - 1] - cost, expires
   end
 end
-return result
+return struct.pack('>' .. string.rep('i8', #result), unpack(result))

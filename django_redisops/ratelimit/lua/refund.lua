@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- Give back what a claim spent, if that still counts.
 -- KEYS: the budget. ARGV: the claim, and when it was spent (ms). Result: none.
+--#include ratelimit/lua/claim.lua
 --#include ratelimit/lua/algorithms.lua
 local count, period, cost, _, field = struct.unpack(CLAIM, ARGV[1])
 local spent_at, letter = tonumber(ARGV[2]), string.byte(field)
