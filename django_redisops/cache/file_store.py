@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import os
 import random
 import re
 import time
@@ -30,12 +31,19 @@ class _Entry(NamedTuple):
     value: bytes
 
 
+class _Directory(NamedTuple):
+    path: str
+    private_parent: str
+    identity: tuple[int, ...] | None
+
+
 class FileStore:
     """Files are replaced whole, so readers need no lock. Writers lock the entry's folder."""
 
     def __init__(self, namespace: str, max_entries: int) -> None:
         self._name = f"cache-{digest(namespace)}"
         self._per_folder = math.ceil(max_entries / FOLDERS)
+        self._directory: _Directory | None = None
 
     @_step
     def get(self, keys: Sequence[str]) -> list[bytes | None]:
@@ -97,13 +105,19 @@ class FileStore:
     def delete_matching(self, pattern: str) -> int:
         return sum(map(self._delete, self._find(pattern)))
 
-    def _root(self) -> Path:
+    def _root(self) -> str:
         # Checked at each use: a cleaner may remove the folder, and another user then make one of its name.
-        return local_directory() / self._name
+        known = self._directory
+        if known is None or _identity(known.private_parent) != known.identity:
+            found = local_directory()
+            known = self._directory = _Directory(
+                str(found / self._name), str(found.parent), _identity(found.parent)
+            )
+        return known.path
 
     def _find(self, pattern: str) -> list[str]:
         pattern = re.sub(r"\\(.)", r"[\1]", pattern.replace("[^", "[!"))  # Redis's globs, as Python's.
-        entries = (_read(path, header_only=True) for path in self._root().glob("*/*.entry"))
+        entries = (_read(path, header_only=True) for path in Path(self._root()).glob("*/*.entry"))
         return [entry.key for entry in entries if entry and fnmatchcase(entry.key, pattern)]
 
     def _delete(self, key: str) -> bool:
@@ -114,8 +128,9 @@ class FileStore:
 
     @contextlib.contextmanager
     def _locked(self, key: str) -> Iterator[Path]:
-        path = _path(self._root(), key)
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path = Path(_path(self._root(), key))
+        if not path.parent.exists():
+            (local_directory() / self._name / path.parent.name).mkdir(parents=True, exist_ok=True)
         with path.with_name("guard").open("a") as guard:
             locks.lock(guard, locks.LOCK_EX)
             try:
@@ -136,19 +151,27 @@ class FileStore:
                 path.unlink()
 
 
-def _path(root: Path, key: str) -> Path:
+def _identity(folder: str | Path) -> tuple[int, ...] | None:
+    try:
+        found = os.stat(folder)
+    except FileNotFoundError:
+        return None
+    return found.st_ino, found.st_uid, found.st_mode
+
+
+def _path(root: str, key: str) -> str:
     name = digest(key)
-    return root / f"{name[0]}/{name}.entry"
+    return f"{root}/{name[0]}/{name}.entry"
 
 
 def _expiry(lifetime: int | None) -> float | None:
     return None if lifetime is None else time.time() + lifetime / 1000
 
 
-def _read(path: Path, *, header_only: bool = False) -> _Entry | None:
+def _read(path: str | Path, *, header_only: bool = False) -> _Entry | None:
     try:
-        with path.open("rb") as file:
-            header = json.loads(file.readline())
+        with open(path, "rb") as file:
+            header = json.loads(file.readline().decode())
             value = b"" if header_only else file.read()
     except (FileNotFoundError, ValueError):
         return None

@@ -4,6 +4,7 @@ import functools
 import logging
 import unicodedata
 from collections.abc import Mapping
+from ipaddress import IPv4Address, IPv6Address
 from typing import Any
 
 from django.http import HttpRequest
@@ -47,7 +48,7 @@ def identify(limit: Limit, request: Any) -> Op[tuple[str, str] | None]:
     if limit.key != "ip" and (user := (yield from request_user_id(getattr(request, "_request", request)))):
         caller = f"user:{user}"
     elif (address := _client_address(request)) is not None:
-        caller = _network_of(address)
+        caller = _network_of(address.packed)
     else:
         if is_news(_NO_ADDRESS, 3600):
             logger.error(_NO_ADDRESS)
@@ -95,7 +96,7 @@ def _looks_like_a_proxy(peer: Address, forwarded_for: str) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def _network_of(address: Address) -> str:
-    if address.version == 4:
-        return f"ip:{address}"
-    return f"ip:{type(address)(int(address) >> 64 << 64)}/64"  # One subscriber has a whole /64.
+def _network_of(packed: bytes) -> str:
+    if len(packed) == 4:
+        return f"ip:{IPv4Address(packed)}"
+    return f"ip:{IPv6Address(packed[:8] + bytes(8))}/64"  # One subscriber has a whole /64.

@@ -107,7 +107,7 @@ def test_a_refusal_costs_less_than_an_allowed_request(report, settings, configur
         "django.contrib.auth.middleware.AuthenticationMiddleware",
         "django_redisops.ratelimit.RateLimitMiddleware",
     ]
-    configure(RATE_LIMIT=f"{PLENTY}/m", RATE_LIMIT_RULES={"/refused": "0/m"})
+    configure(RATE_LIMIT=f"{PLENTY}/m", RATE_LIMIT_RULES={"/refused": "1/3650d"})
     # Django logs every 4xx, and pytest's handlers would format and keep each record.
     monkeypatch.setattr("django.utils.log.request_logger.propagate", False)
     monkeypatch.setattr("django.utils.log.request_logger.handlers", [logging.NullHandler()])
@@ -118,6 +118,7 @@ def test_a_refusal_costs_less_than_an_allowed_request(report, settings, configur
     def get(url, status):
         assert handler.get_response(rf.get(url)).status_code == status
 
+    get("/refused", 200)
     expected = {"/refused": 429, "/allowed": 200, "/empty": 200}
     times = race({url: lambda sent=(url, status): get(*sent) for url, status in expected.items()}, calls=200)
     refused = times["/refused"]

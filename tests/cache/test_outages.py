@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import threading
 import time
 import tracemalloc
@@ -102,6 +103,7 @@ def test_memory_is_bounded_however_many_writes_fail(cache, outage, raw_redis, mo
         tracemalloc.start()
         for n in range(3000):
             cache.set(f"{n}{'x' * 1000}", 1)
+        gc.collect()
         kept = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
         cache.delete("last")

@@ -4,6 +4,8 @@ import threading
 
 import pytest
 from django.conf.urls.i18n import i18n_patterns
+from django.contrib import admin
+from django.contrib.auth.models import User
 from django.db import connection
 from django.db.transaction import non_atomic_requests
 from django.http import HttpResponse
@@ -215,6 +217,25 @@ def test_djangos_own_session_engine_works_too(serve, configure, settings, log_in
     settings.MIDDLEWARE = ["django.contrib.sessions.middleware.SessionMiddleware", *settings.MIDDLEWARE[1:]]
     serve(a=ok)
     assert statuses("/a", 2, log_in("ann")) + statuses("/a", 2, log_in("bob")) == passing(1) * 2
+
+
+def test_a_rule_guards_the_admin_login(serve, configure, settings, db):
+    rule = {"rate": "2/m", "methods": "POST", "charge_on": 200}
+    configure(RATE_LIMIT_RULES={"admin:login": rule})
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, "django.contrib.messages.middleware.MessageMiddleware"]
+    serve(path("admin/", admin.site.urls))
+    User.objects.create_superuser("ann", password="right")
+    attempts = [
+        {"username": "ann", "password": password} for password in ("right", "a", "right", "b", "right")
+    ]
+    assert [Client().post("/admin/login/", data).status_code for data in attempts] == [
+        302,
+        200,
+        302,
+        200,
+        429,
+    ]
+    assert statuses("/admin/login/", 1) == [200]
 
 
 def test_under_asgi_the_hook_is_native():

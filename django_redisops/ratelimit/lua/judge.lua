@@ -10,15 +10,25 @@ local now = math.floor(now_us() / 1000)
 local claims = #ARGV
 local tally = KEYS[claims + 1]
 
--- Most calls are one more hit in a single fixed window that is already open.
+local function count_refusal(budget)
+  if redis.call('ZINCRBY', tally, '1', budget) ~= '1' then return end
+  redis.call('PEXPIREAT', tally, now - now % 86400000 + 86400000)
+  -- Dropping half at a time gives a newcomer room to climb before the next cut.
+  if redis.call('ZCARD', tally) > 256 then redis.call('ZREMRANGEBYRANK', tally, 0, -129) end
+end
+
+-- Most calls are one more hit on a single fixed window that is already open.
 if claims == 1 and tally then
   local count, _, cost, _, field = struct.unpack(CLAIM, ARGV[1])
-  local state = string.byte(field) == FIXED and redis.call('HGET', KEYS[1], field)
+  local state = cost == 1 and string.byte(field) == FIXED and redis.call('HGET', KEYS[1], field)
   if state then
     local ends, used = struct.unpack('>dd', state)
-    if now < ends and used + cost <= count then
-      redis.call('HSET', KEYS[1], field, struct.pack('>dd', ends, used + cost))
-      return struct.pack('>i8i8i8i8', now, count - used - cost, 0, ends)
+    if now < ends and used < count then
+      redis.call('HSET', KEYS[1], field, struct.pack('>dd', ends, used + 1))
+      return struct.pack('>i8i8i8i8', now, count - used - 1, 0, ends)
+    elseif now < ends then
+      count_refusal(KEYS[1])
+      return struct.pack('>i8i8i8i8', now, 0, ends - now, ends)
     end
   end
 end
@@ -44,11 +54,7 @@ for i = 1, claims do
   result[3 * i - 1], result[3 * i], result[3 * i + 1] = used < count and count - used or 0, wait, idle
 end
 
-if tally and slowest and redis.call('ZINCRBY', tally, 1, slowest) == '1' then
-  redis.call('PEXPIREAT', tally, now - now % 86400000 + 86400000)
-  -- Dropping half at a time gives a newcomer room to climb before the next cut.
-  if redis.call('ZCARD', tally) > 256 then redis.call('ZREMRANGEBYRANK', tally, 0, -129) end
-end
+if tally and slowest then count_refusal(slowest) end
 
 for i = 1, claims do
   if tally and not refused and writes[i] then
