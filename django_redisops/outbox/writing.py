@@ -5,7 +5,7 @@ import functools
 import re
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from django.utils import timezone
 
 from django_redisops.core import payloads, sql
 from django_redisops.core.wakeup import wake_on_commit
+from django_redisops.exceptions import InvalidPayload
 from django_redisops.outbox.topics import STREAM, clean_topic, kind_of, stream_router
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 # Part of the stored format: with another number, a key's old and new rows would be relayed apart.
 PARTITIONS = 16
 MAX_KEY_LENGTH = 1000
+MAX_DATA_BYTES = payloads.MAX_PAYLOAD_BYTES - 16 * 1024  # A subscriber's message adds the topic and the key.
 
 TABLE = "redisops_outbox"
 NEW = "new"  # The lane of events that subscribers have yet to be handed. Others wait under their destination.
@@ -35,7 +37,7 @@ Row = tuple[str, str, str]  # Topic, key and JSON.
 is_muted: ContextVar[bool] = ContextVar("redisops_outbox_muted", default=False)
 _unstorable = re.compile(r"[\x00\ud800-\udfff]").search
 _is_destination = re.compile(r"[a-z][a-z0-9_]{0,40}:[A-Za-z0-9_.:/@~%#-]{1,200}").fullmatch
-_COLUMNS = f"{TABLE} (destination, lane, part, due, topic, event_key, data, at)"
+_COLUMNS = f"{TABLE} (destination, part, topic, event_key, data, lane, due, at)"
 
 
 @contextlib.contextmanager
@@ -50,7 +52,7 @@ def muted() -> Iterator[None]:
 
 def publish(topic: str, data: Any, *, key: Key = None, using: str | None = None) -> None:
     """Add an event to the current transaction. Events with one key are delivered in order."""
-    row = (clean_topic(topic), _clean_key(key), payloads.dumps(data))
+    row = (clean_topic(topic), _clean_key(key), encode(data))
     if not is_muted.get():
         write_events(_database(using), (row,))
 
@@ -71,13 +73,21 @@ def enqueue(
     """Add a message for a registered destination, "kind:name". Subscribers and streams never see it."""
     if not _is_destination(destination) or destination.startswith(f"{STREAM}:"):
         raise ValueError(f'A destination is "kind:name", and its kind is not "stream"; got {destination!r}.')
-    row = (clean_topic(topic), _clean_key(key), payloads.dumps(data))
+    row = (clean_topic(topic), _clean_key(key), encode(data))
     microseconds = max(0, round(due.timestamp() * 1e6)) if due else 0
-    _write(_database(using), destination, destination, microseconds, (row,))
+    _write(_database(using), destination, microseconds, (row,))
 
 
-def write_events(using: str, rows: Iterable[Row]) -> None:
-    _write(using, None, NEW, 0, rows)
+def encode(data: Any) -> str:
+    if len(encoded := payloads.dumps(data)) > MAX_DATA_BYTES:
+        raise InvalidPayload(
+            f"The event is too large: {len(encoded):,} bytes; the limit is {MAX_DATA_BYTES:,}."
+        )
+    return encoded
+
+
+def write_events(using: str, rows: Sequence[Row]) -> None:
+    _write(using, None, 0, rows)
 
 
 def wake_topic(kind: str) -> str:
@@ -108,17 +118,28 @@ def _clean_key(key: object) -> str:
     return text
 
 
-def _write(using: str, destination: str | None, lane: str, due: int, rows: Iterable[Row]) -> None:
-    # Plain SQL: building a model instance and compiling a query would cost twice what the INSERT does.
-    at = connections[using].ops.adapt_datetimefield_value(timezone.now())
-    route = stream_router()
-    values = (
-        (destination or route(topic), lane, _partition(key or topic), due, topic, key, data, at)
+def _write(using: str, destination: str | None, due: int, rows: Sequence[Row]) -> None:
+    # Plain SQL with few parameters: the ORM would cost twice what the INSERT does, and each parameter 5%.
+    connection, route = connections[using], stream_router()
+    if connection.vendor == "postgresql":
+        now, at = "STATEMENT_TIMESTAMP()", []
+    else:
+        now, at = "%s", [connection.ops.adapt_datetimefield_value(timezone.now())]
+    lane, extra = ("%s", [destination, due, *at]) if destination else (f"'{NEW}'", at)
+    template = f"(%s,%s,%s,%s,%s,{lane},{'%s' if destination else 0},{now})"
+    values = [
+        (
+            destination or route(topic),
+            zlib.crc32((key or topic).encode()) % PARTITIONS,
+            topic,
+            key,
+            data,
+            *extra,
+        )
         for topic, key, data in rows
-    )
-    sql.insert_rows(using, _COLUMNS, "(%s,%s,%s,%s,%s,%s,%s,%s)", values)
+    ]
+    if len(values) == 1:
+        sql.execute(using, f"INSERT INTO {_COLUMNS} VALUES {template}", values[0])
+    else:
+        sql.insert_rows(using, _COLUMNS, template, values)
     wake_on_commit(wake_topic(kind_of(destination or STREAM)), using)
-
-
-def _partition(key: str) -> int:
-    return zlib.crc32(key.encode()) % PARTITIONS

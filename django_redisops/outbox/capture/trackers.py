@@ -13,7 +13,7 @@ from django.db import connections, models
 from django_redisops.core import payloads
 from django_redisops.exceptions import InvalidPayload
 from django_redisops.outbox.topics import clean_topic
-from django_redisops.outbox.writing import write_events
+from django_redisops.outbox.writing import encode, write_events
 
 T = TypeVar("T")
 CREATED, UPDATED, DELETED = "created", "updated", "deleted"
@@ -56,6 +56,7 @@ class Tracker:
         fields = {name: _field(model, name) for name in names if name != "pk"}
         self.lists = {name: field for name, field in fields.items() if field.many_to_many}
         self.fields = {name: field for name, field in fields.items() if not field.many_to_many}
+        self._names = ("pk", *self.fields)
         self.pk_width = len(self.model._meta.pk_fields)
         self.columns = [*self.model._meta.pk_fields, *self.fields.values()]
         # Whether a save's own statement can return the whole payload.
@@ -73,30 +74,31 @@ class Tracker:
             self.write(using, action, self.read(using, lookup, chunk))
 
     def write(self, using: str, action: str, rows: Sequence[Sequence[Any]]) -> None:
-        topic, width, names = f"{self.label}.{action}", self.pk_width, ("pk", *self.fields)
-        if width == 1:
-            keys = [f"{self.label}:{row[0]}" for row in rows]
-        else:
-            keys = [f"{self.label}:{','.join(map(str, row[:width]))}" for row in rows]
-            rows = [(list(row[:width]), *row[width:]) for row in rows]
-        events = [(key, dict(zip(names, row, strict=True))) for key, row in zip(keys, rows, strict=True)]
-        if not events:
+        if not rows:
             return
+        topic, events = f"{self.label}.{action}", list(map(self._key_and_data, rows))
         for name, field in self.lists.items():
             members = _members(field, using, [data["pk"] for _, data in events])
             for _, data in events:
                 data[name] = members[data["pk"]]
-        write_events(using, ((topic, key, self._encode(data)) for key, data in events))
+        write_events(using, [(topic, key, self._encode(data)) for key, data in events])
         for feed in self.feeds:
             feed([Change(action, topic, key, data) for key, data in events], using)
 
+    def _key_and_data(self, row: Sequence[Any]) -> tuple[str, dict[str, Any]]:
+        if (width := self.pk_width) == 1:
+            name = row[0]
+        else:
+            name, row = ",".join(map(str, row[:width])), (list(row[:width]), *row[width:])
+        return f"{self.label}:{name}", dict(zip(self._names, row, strict=True))
+
     def _encode(self, data: dict[str, Any]) -> str:
         try:
-            return payloads.dumps(data)
+            return encode(data)
         except InvalidPayload:
             fields = {"pk": self.columns[0], **self.lists, **self.fields}
             data.update({name: _json_form(value, fields[name]) for name, value in data.items()})
-            return payloads.dumps(data)
+            return encode(data)
 
 
 def _field(model: Any, name: str) -> Any:
