@@ -34,12 +34,14 @@ def seconds_until_due(using: str, lane: str, partitions: Collection[int] = range
 
 def read(using: str, lane: str, partitions: Collection[int], limit: int) -> list[Message]:
     """The oldest rows that are due. There is no cursor, so a row that commits late is still found."""
+    # Lacking statistics, PostgreSQL sorts the whole backlog for each batch if it can see the limit.
+    most = f"(SELECT {int(limit)})" if sql.vendor(using) == "postgresql" else int(limit)
     size = "LENGTH(data)" if sql.vendor(using) == "sqlite" else "OCTET_LENGTH(data)"
     rows = sql.fetch(
         using,
         f"SELECT id, destination, part, topic, event_key, at, mark, {size},"
         f" CASE WHEN {size} <= {SMALL_BYTES} THEN data END FROM {TABLE}"
-        f" WHERE lane = %s AND due <= %s {_within(using, partitions)} ORDER BY due, id LIMIT {int(limit)}",
+        f" WHERE lane = %s AND due <= %s {_within(using, partitions)} ORDER BY due, id LIMIT {most}",
         [lane, int(time.time() * 1e6)],
     )
     zone = connections[using].timezone or timezone.get_default_timezone()
@@ -90,4 +92,6 @@ def _ids(using: str, ids: Iterable[int]) -> str:
 
 
 def _within(using: str, partitions: Collection[int]) -> str:
-    return "" if len(partitions) == PARTITIONS else f"AND {sql.among(using, 'part', partitions)}"
+    # Negated, so that a planner without statistics expects most rows to pass and stays on the index.
+    others = set(range(PARTITIONS)).difference(partitions)
+    return f"AND NOT ({sql.among(using, 'part', others)})" if others else ""
