@@ -35,6 +35,7 @@ from django_redisops.outbox.relay import rows
 rows.mark_delivered = lambda *arguments: signal.raise_signal(signal.SIGKILL)
 """
 SMALL_BATCHES = """
+import time
 from django_redisops.outbox.relay import streams
 streams.Streams.batch_size = 20
 streams.Streams.record = lambda *a, record=streams.Streams.record: (time.sleep(0.02), record(*a))
