@@ -44,6 +44,15 @@ def fetch(using: str, sql: str, params: Sequence[Any] | None = None) -> list[Any
         return list(cursor.fetchall())
 
 
+def insert_one(using: str, sql: str, params: Sequence[Any]) -> int:
+    """Run an INSERT of one row and return its id."""
+    if vendor(using) != "mysql":
+        return fetch(using, f"{sql} RETURNING id", params)[0][0]
+    with transaction.mark_for_rollback_on_error(using), connections[using].cursor() as cursor:
+        cursor.execute(sql, params)
+        return cursor.lastrowid
+
+
 def among(using: str, column: str, numbers: Iterable[int]) -> str:
     """The condition that an integer column has one of these values."""
     listed = ",".join(map(str, map(int, numbers)))

@@ -19,6 +19,16 @@ def create_partitions(using: str, name: str, count: int) -> None:
     sql.insert_rows(using, into, "(%s, %s, '', 0, 0)", missing, sql.skip_duplicates(using))
 
 
+@contextlib.contextmanager
+def lock_partition(using: str, name: str, part: int, stall_seconds: float) -> Iterator[bool]:
+    """A transaction, and whether it has the partition to itself. It never waits for another that has."""
+    row = f"SELECT 1 FROM {LEASES} WHERE name = %s AND part = {part}"
+    if not sql.fetch(using, row, [name]):
+        create_partitions(using, name, part + 1)
+    with sql.write_transaction(using, stall_seconds=stall_seconds):
+        yield bool(sql.fetch(using, f"{row} {sql.for_update(using, skip_locked=True)}", [name]))
+
+
 class PartitionLeases:
     """Call `refresh()` before each batch, from one thread, and `release()` on pausing or stopping.
 

@@ -122,4 +122,64 @@ class Migration(migrations.Migration):
                 ],
             },
         ),
+        migrations.CreateModel(
+            name="QueueMessage",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("queue", models.CharField(max_length=150)),
+                ("shard", models.SmallIntegerField()),
+                ("state", models.SmallIntegerField()),
+                ("band", models.BigIntegerField()),
+                ("place", models.BigIntegerField()),
+                ("due_us", models.BigIntegerField()),
+                ("priority", models.IntegerField()),
+                ("claim", models.BigIntegerField(db_default=0)),
+                ("failures", models.IntegerField(db_default=0)),
+                ("rescues", models.IntegerField(db_default=0)),
+                ("crashes", models.IntegerField(db_default=0)),
+                ("slot", models.CharField(max_length=40, null=True)),
+                ("run_slot", models.CharField(max_length=40, null=True)),
+                ("extra", models.TextField()),
+                ("payload", models.TextField()),
+            ],
+            options={
+                "db_table": "redisops_message",
+                "default_permissions": (),
+                "indexes": [
+                    models.Index(
+                        fields=["queue", "shard", "state", "band", "place", "id"],
+                        name="redisops_message_order",
+                    )
+                ],
+                "constraints": [models.UniqueConstraint(fields=("slot",), name="redisops_message_slot")],
+            },
+        ),
+        migrations.CreateModel(
+            name="QueueMinute",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("queue", models.CharField(max_length=150)),
+                ("minute", models.BigIntegerField()),
+                ("done", models.BigIntegerField()),
+                ("failed", models.BigIntegerField()),
+                ("busy_us", models.BigIntegerField()),
+            ],
+            options={
+                "db_table": "redisops_queue_minute",
+                "default_permissions": (),
+                "constraints": [
+                    models.UniqueConstraint(fields=("queue", "minute"), name="redisops_queue_minute_key")
+                ],
+            },
+        ),
     ]

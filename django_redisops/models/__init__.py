@@ -1,5 +1,14 @@
 from django_redisops.models.leases import Lease, LeaseMember
 from django_redisops.models.outbox import OutboxCheckpoint, OutboxMessage
+from django_redisops.models.queues import QueueMessage, QueueMinute
 from django_redisops.models.visits import LastVisit
 
-__all__ = ["LastVisit", "Lease", "LeaseMember", "OutboxCheckpoint", "OutboxMessage"]
+__all__ = [
+    "LastVisit",
+    "Lease",
+    "LeaseMember",
+    "OutboxCheckpoint",
+    "OutboxMessage",
+    "QueueMessage",
+    "QueueMinute",
+]

@@ -1,0 +1,257 @@
+"""`Queue`: what applications declare and push to."""
+
+import copy
+import inspect
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar, overload
+
+from django.core.exceptions import ImproperlyConfigured
+
+from django_redisops import conf
+from django_redisops.conf import Duration, whole_number
+from django_redisops.core import Command, Op, Server, SyncCall, arun, payloads, run
+from django_redisops.core.endpoint import Secret, parse_endpoint
+from django_redisops.core.server import server_for
+from django_redisops.queues import databases, registry
+from django_redisops.queues.handlers import MAX_BATCH, Handler
+from django_redisops.queues.messages import Push, State
+from django_redisops.queues.policy import parse_policy
+from django_redisops.queues.redis_store import RedisStore
+from django_redisops.queues.routing import Router
+from django_redisops.queues.sealing import key_text, seal, seal_many
+from django_redisops.queues.sql_store import SqlStore
+from django_redisops.queues.store import Store
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@conf.derived
+def _stores() -> dict[tuple[Any, ...], Any]:
+    return {}
+
+
+class Queue:
+    """A named queue. Declare it in an app's `queues.py`; docs/queues.md explains the options."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        store: str = "sql",
+        retries: Sequence[Duration] = (10, 60, 600),
+        retry_forever: bool = False,
+        lease: Duration = 30,
+        order: str = "fifo",
+        shards: int = 1,
+        router: str | Callable[[Any], Any] = "hash",
+        weights: Sequence[float] | None = None,
+        ordered: bool = False,
+        dead_max_age: Duration | None = None,
+        dead_max_count: int | None = None,
+        using: str | None = None,
+        role: str = "queues",
+        register: bool = True,
+    ) -> None:
+        if not isinstance(name, str) or not re.fullmatch(r"[!-~]{1,140}", name.strip()):
+            raise ValueError(f"A queue's name is 1 to 140 ASCII characters without spaces; got {name!r}.")
+        self.name = name.strip()
+        self.using = using
+        self.role = role
+        self.consumer: Handler | None = None
+        self._url: str | None = None
+        try:
+            self.policy = parse_policy(
+                store=store,
+                retries=retries,
+                retry_forever=retry_forever,
+                lease=lease,
+                order=order,
+                shards=shards,
+                ordered=ordered,
+                dead_max_age=dead_max_age,
+                dead_max_count=dead_max_count,
+            )
+            self.router = Router(self.policy, router, weights)
+            if using is not None and self.policy.store == "redis":
+                raise ValueError("using names a database, and the store is Redis.")
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"Queue {self.name!r}: {error}") from None
+        self._first = registry.declared.setdefault(self.name.lower(), self) if register else self
+        if (self._first.name, self._first.policy, self._first.using) != (self.name, self.policy, using):
+            raise ImproperlyConfigured(
+                f"The queue {self._first.name!r} is already declared, with other options."
+            )
+
+    def __repr__(self) -> str:
+        return f"<Queue {self.name!r} ({self.policy.store})>"
+
+    @overload
+    def handler(self, function: F) -> F: ...
+    @overload
+    def handler(self, *, atomic: bool = False) -> Callable[[F], F]: ...
+    def handler(self, function: Any = None, *, atomic: bool = False) -> Any:
+        """Decorate the function for each payload. With `atomic`, its SQL and the acknowledgement are one."""
+        decorator = self._attach(None, atomic)
+        return decorator if function is None else decorator(function)
+
+    @overload
+    def batch_handler(self, function: F) -> F: ...
+    @overload
+    def batch_handler(self, *, size: int = 100, atomic: bool = False) -> Callable[[F], F]: ...
+    def batch_handler(self, function: Any = None, *, size: int = 100, atomic: bool = False) -> Any:
+        """Decorate a function that takes a list of up to `size` payloads."""
+        if (size := whole_number(size, "size")) > MAX_BATCH:
+            raise ValueError(f"size must be at most {MAX_BATCH:,}; got {size}.")
+        decorator = self._attach(size, atomic)
+        return decorator if function is None else decorator(function)
+
+    def _attach(self, batch_size: int | None, atomic: bool) -> Callable[[F], F]:
+        def decorator(function: F) -> F:
+            if (
+                not callable(function)
+                or inspect.isgeneratorfunction(function)
+                or inspect.isasyncgenfunction(function)
+            ):
+                raise TypeError(f"A handler is a function that returns, sync or async; got {function!r}.")
+            if atomic and self.policy.store != "sql":
+                raise ValueError(f"Only the SQL store has atomic handlers, and {self.name!r} is on Redis.")
+            handler, present = Handler(function, batch_size, atomic), self._first.consumer
+            if present is not None and present.path != handler.path:
+                raise ImproperlyConfigured(f"The queue {self.name!r} already has the handler {present.path}.")
+            self.consumer = self._first.consumer = handler
+            return function
+
+        return decorator
+
+    def push(
+        self,
+        payload: Any,
+        *,
+        delay: Duration | None = None,
+        priority: int = 0,
+        dedupe: object = None,
+        debounce: object = None,
+        shard_key: object = None,
+        using: str | None = None,
+    ) -> str | None:
+        """Returns the message's id, or None if `dedupe` dropped it."""
+        store = self.store_for(using)
+        return run(
+            store.push(seal(self.router, payload, delay, priority, dedupe, debounce, shard_key)), store.server
+        )
+
+    async def apush(
+        self,
+        payload: Any,
+        *,
+        delay: Duration | None = None,
+        priority: int = 0,
+        dedupe: object = None,
+        debounce: object = None,
+        shard_key: object = None,
+        using: str | None = None,
+    ) -> str | None:
+        store = self.store_for(using)
+        return await arun(
+            store.push(seal(self.router, payload, delay, priority, dedupe, debounce, shard_key)), store.server
+        )
+
+    def push_many(self, payloads: Iterable[Any], *, using: str | None = None, **options: Any) -> int:
+        """Payloads get `push`'s options; `Push` objects have their own. Returns how many were kept."""
+        store = self.store_for(using)
+        return run(store.push_many(seal_many(self.router, payloads, Push(None, **options))), store.server)
+
+    async def apush_many(self, payloads: Iterable[Any], *, using: str | None = None, **options: Any) -> int:
+        store = self.store_for(using)
+        return await arun(
+            store.push_many(seal_many(self.router, payloads, Push(None, **options))), store.server
+        )
+
+    def push_command(
+        self, payload: Any, *, delay: Duration | None = None, debounce: object = None
+    ) -> Command:
+        """A push to a Redis queue, not yet sent, for a caller's own pipeline."""
+        return self._redis_store().push_command(seal(self.router, payload, delay, 0, None, debounce, None))
+
+    def cancel(self, message_id: str) -> bool:
+        """Delete a message that is waiting. False if it is running, dead or gone."""
+        return run(self._cancel(message_id), self._server())
+
+    async def acancel(self, message_id: str) -> bool:
+        return await arun(self._cancel(message_id), self._server())
+
+    def depth(self) -> int:
+        """How many messages are waiting, delayed or running."""
+        return run(self._depth(), self._server())
+
+    async def adepth(self) -> int:
+        return await arun(self._depth(), self._server())
+
+    def oldest_age(self) -> float | None:
+        """For how many seconds the oldest due message has been waiting, or None if there is none."""
+        ages = [run(store.census(), store.server).oldest_age for store in self.stores()]
+        return max((age for age in ages if age is not None), default=None)
+
+    def debounced(self, key: object, *, shard_key: object = None) -> Op[list[Any]]:
+        """An operation: the payloads under a debounce key, the one being tried before the one waiting."""
+        text = key_text(key, "key")
+        shard = self.router.shard(None, None if shard_key is None else key_text(shard_key, "shard_key"), text)
+        return [payloads.loads(body) for body in (yield from self.store_for(None).debounced(text, shard))]
+
+    def pending(self) -> Iterator[Any]:
+        """The payloads that `depth` counts, read in pages. In no order; on Redis, one may come twice."""
+        return (payloads.loads(body) for store in self.stores() for body in store.bodies())
+
+    def detached(self, *, url: str | None = None) -> "Queue":
+        """A copy without the handler, outside the registry. With `url`, it is on that Redis server."""
+        if url is not None and self.policy.store != "redis":
+            raise ValueError(f"The queue {self.name!r} is in SQL, so it is on no Redis server.")
+        twin = copy.copy(self)
+        twin.consumer, twin._first, twin._url = None, twin, Secret(url) if url else self._url
+        return twin
+
+    def store_for(self, using: str | None) -> Store:
+        """Where a push goes."""
+        if self.policy.store == "redis":
+            if using is not None:
+                raise ValueError(f"using names a database, and the queue {self.name!r} is on Redis.")
+            return self._redis_store()
+        alias = using or self.using or databases.routed_database()
+        if (store := _stores().get((self, alias))) is None:
+            if self.using not in {None, alias} or not (using is None or databases.may_hold_messages(alias)):
+                raise ValueError(f"The queue {self.name!r} is not kept in the database {alias!r}.")
+            store = _stores()[self, alias] = SqlStore(self.name, self.policy, alias)
+        return store
+
+    def stores(self) -> list[Store]:
+        """Everywhere that its messages can be."""
+        if self.policy.store == "redis" or self.using:
+            return [self.store_for(None)]
+        return [self.store_for(None), *map(self.store_for, databases.writable_databases()[1:])]
+
+    def _redis_store(self) -> RedisStore:
+        if (store := _stores().get((self,))) is None:
+            if self.policy.store != "redis":
+                raise ValueError(f"The queue {self.name!r} is in SQL, not on Redis.")
+            store = _stores()[self,] = RedisStore(self.name, self.policy, self._server())
+        return store
+
+    def _server(self) -> Server | None:
+        return server_for(parse_endpoint(self._url)) if self._url else None
+
+    def _find_stores(self) -> Op[list[Store]]:
+        return self.stores() if self.policy.store == "redis" else (yield SyncCall(self.stores))
+
+    def _cancel(self, message_id: str) -> Op[bool]:
+        for store in (yield from self._find_stores()):
+            if address := store.parse_id(str(message_id).strip()):
+                return (yield from store.cancel(address))
+        return False
+
+    def _depth(self) -> Op[int]:
+        depth = 0
+        for store in (yield from self._find_stores()):
+            counts = (yield from store.census()).counts
+            depth += sum(counts.values()) - counts.get(State.DEAD, 0)
+        return depth

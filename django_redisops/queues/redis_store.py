@@ -1,0 +1,210 @@
+"""The Redis store. Each shard has a Cluster slot of its own."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from django_redisops.core import (
+    Command,
+    Op,
+    Pipeline,
+    Script,
+    Server,
+    key_part,
+    key_prefix,
+    payloads,
+    raise_first_error,
+    run,
+)
+from django_redisops.queues.messages import Change, Envelope, Message, State
+from django_redisops.queues.policy import MAX_SHARDS, Policy
+from django_redisops.queues.redis_dead import RedisGraveyard
+from django_redisops.queues.redis_shard import (
+    NO_SLOT,
+    ShardKeys,
+    names_key,
+    read_message,
+    shard_keys,
+    write_header,
+)
+from django_redisops.queues.store import CHUNK, HISTORY_MINUTES, Address, Census, Store, Survey, Tally
+
+CHUNK_BYTES = 4 * 1024 * 1024
+LEFTOVER_SECONDS = 30
+
+_push = Script("queues/lua/push.lua")
+_survey = Script("queues/lua/survey.lua", repeatable=True)
+_claim = Script("queues/lua/claim.lua")
+_renew = Script("queues/lua/renew.lua", repeatable=True)
+_settle = Script("queues/lua/settle.lua", repeatable=True)
+_cancel = Script("queues/lua/cancel.lua")
+_census = Script("queues/lua/census.lua", repeatable=True)
+_debounced = Script("queues/lua/debounced.lua", repeatable=True)
+
+
+class RedisStore(Store):
+    def __init__(self, name: str, policy: Policy, server: Server | None = None) -> None:
+        self.name = name
+        self.policy = policy
+        self.server = server
+        self.dead = RedisGraveyard(self)
+        self._keys: dict[int, ShardKeys] = {}
+        self._push_heads: dict[int, tuple[Any, ...]] = {}
+        self._shards: tuple[list[int], float] = ([], 0.0)
+        self._lease_us = int(policy.lease * 1e6)
+
+    def keys(self, shard: int) -> ShardKeys:
+        return self._keys.get(shard) or self._keys.setdefault(shard, shard_keys(self.name, shard))
+
+    def send(self, commands: Sequence[Command]) -> list[Any]:
+        return raise_first_error(Pipeline(commands).perform(self.server))
+
+    def format_id(self, number: int, shard: int) -> str:
+        return f"{number}-{shard}"
+
+    def parse_id(self, message_id: str) -> Address | None:
+        found = re.fullmatch(r"([0-9]{16})-([0-9]{1,3})", message_id)
+        return (int(found[1]), int(found[2])) if found else None
+
+    def _push_head(self, shard: int) -> tuple[Any, ...]:
+        if (head := self._push_heads.get(shard)) is None:
+            head = self._push_heads[shard] = _push(self.keys(shard)[:3]).args
+        return head
+
+    def push_command(self, envelope: Envelope) -> Command:
+        # Sending a debounced push twice does no harm.
+        arguments = self._push_head(envelope.shard) + _arguments(envelope)
+        return Command(*arguments, repeatable=envelope.debounce is not None)
+
+    def push(self, envelope: Envelope) -> Op[str | None]:
+        (number,) = yield self.push_command(envelope)
+        return self.format_id(int(number), envelope.shard) if number else None
+
+    def push_many(self, envelopes: list[Envelope]) -> Op[int]:
+        accepted = 0
+        for chunk in _chunks(envelopes):
+            by_shard: dict[int, list[Any]] = {}
+            for envelope in chunk:
+                by_shard.setdefault(envelope.shard, []).extend(_arguments(envelope))
+            commands = [Command(*self._push_head(shard), *arguments) for shard, arguments in by_shard.items()]
+            for numbers in raise_first_error((yield Pipeline(commands))):
+                accepted += len(numbers) - numbers.count(None)
+        return accepted
+
+    def cancel(self, address: Address) -> Op[bool]:
+        return bool((yield _cancel(self.keys(address[1])[:6], address[0])))
+
+    def census(self) -> Op[Census]:
+        shards = yield from self._find_shards()
+        rows = raise_first_error((yield Pipeline([_census(self.keys(shard)[:7]) for shard in shards])))
+        counts = {state: sum(row[state] for row in rows) for state in State}
+        return Census(counts, max(row[-1] for row in rows) / 1e6 if counts[State.READY] else None)
+
+    def debounced(self, key: str, shard: int) -> Op[list[str | bytes]]:
+        return (yield _debounced(self.keys(shard)[:1], key_part(key)))
+
+    def bodies(self) -> Iterator[str | bytes]:
+        for shard in self.shards():
+            data, cursor = self.keys(shard).data, None
+            while cursor != b"0":
+                scan = Command("HSCAN", data, cursor or 0, "MATCH", "p*", "COUNT", 3 * CHUNK, repeatable=True)
+                cursor, found = scan.perform(self.server)
+                if found:
+                    groups = Command(
+                        "HMGET", data, *[b"g" + field[1:] for field in found[::2]], repeatable=True
+                    )
+                    dead = groups.perform(self.server)
+                    yield from (body for body, group in zip(found[1::2], dead, strict=True) if group is None)
+
+    def shards(self) -> list[int]:
+        return run(self._find_shards(), self.server)
+
+    def _find_shards(self) -> Op[list[int]]:
+        if time.monotonic() >= self._shards[1]:
+            others = range(self.policy.shards, MAX_SHARDS)
+            commands = [
+                Command("HLEN", shard_keys(self.name, shard).data, repeatable=True) for shard in others
+            ]
+            sizes = raise_first_error((yield Pipeline(commands)))
+            leftover = [shard for shard, size in zip(others, sizes, strict=True) if size > 1]
+            self._shards = [*range(self.policy.shards), *leftover], time.monotonic() + LEFTOVER_SECONDS
+        return self._shards[0]
+
+    def survey(self, shards: Sequence[int], *, ignore_delays: bool = False) -> Survey:
+        options = (CHUNK, int(self.policy.ordered), int(ignore_delays))
+        while True:
+            rows = self.send([_survey(self.keys(shard)[:6], *options) for shard in shards])
+            if not any(more for more, _, _ in rows):
+                ready = [shard for shard, row in zip(shards, rows, strict=True) if row[1]]
+                return Survey(ready, min((row[2] / 1e6 for row in rows if row[2] is not None), default=None))
+
+    def claim(self, shard: int, limit: int, token: int) -> list[Message]:
+        order = "ordered" if self.policy.ordered else "lifo" if self.policy.lifo else "fifo"
+        claimed: list[Message] = []
+        while len(claimed) < limit:
+            wanted = min(limit - len(claimed), CHUNK)
+            reply = _claim(self.keys(shard)[:6], wanted, token, self._lease_us, order, CHUNK_BYTES).perform(
+                self.server
+            )
+            if reply == 0:
+                continue
+            rows = zip(reply[::3], reply[1::3], reply[2::3], strict=True)
+            claimed += [read_message(self, shard, int(number), header, body) for number, header, body in rows]
+            if len(reply) < 3 * wanted:
+                break
+        return claimed
+
+    def renew(self, messages: Sequence[Message], token: int) -> None:
+        numbers = [message.number for message in messages]
+        _renew([self.keys(messages[0].shard).running], token, self._lease_us, *numbers).perform(self.server)
+
+    def settle(self, done: Sequence[Message], changes: Sequence[Change], token: int) -> set[int]:
+        messages = [*done, *(change.message for change in changes)]
+        arguments: list[Any] = [" ".join([f"{message.number} {message.slot or NO_SLOT}" for message in done])]
+        for message, state, delay_us, group in changes:
+            delay_us = self._lease_us if state == State.RUNNING else delay_us
+            arguments += (message.number, state.name, delay_us, group, write_header(message))
+        lost = _settle(self.keys(messages[0].shard), token, int(self.policy.ordered), *arguments).perform(
+            self.server
+        )
+        return {message.number for message in messages}.difference(map(int, lost))
+
+    def _minute_key(self, minute: int) -> str:
+        return f"{key_prefix()}{{queue:{key_part(self.name)}|0}}:minute:{minute}"
+
+    def record(self, tally: Tally) -> None:
+        key = self._minute_key(tally.minute)
+        commands = [Command("HINCRBY", key, field, getattr(tally, field)) for field in Tally._fields[1:]]
+        self.send(
+            [*commands, Command("EXPIRE", key, HISTORY_MINUTES * 60), Command("SADD", names_key(), self.name)]
+        )
+
+    def tallies(self, since_minute: int) -> list[Tally]:
+        minutes = range(since_minute, int(time.time() // 60) + 1)
+        rows = self.send(
+            [Command("HMGET", self._minute_key(at), *Tally._fields[1:], repeatable=True) for at in minutes]
+        )
+        return [Tally(at, *[int(value or 0) for value in row]) for at, row in zip(minutes, rows, strict=True)]
+
+
+def _arguments(envelope: Envelope) -> tuple[str, int, str, str]:
+    body, _, delay_us, priority, dedupe, debounce, shard_key = envelope
+    slot, extra = NO_SLOT, {}
+    if (key := dedupe or debounce) is not None:
+        part = key_part(key)
+        slot = ("d|" if dedupe else "w|") + part
+        if part != key:
+            extra["dedupe" if dedupe else "debounce"] = key
+    if shard_key is not None:
+        extra["shard_key"] = shard_key
+    return slot, delay_us, f"{priority} 0 {slot} 0 0 {payloads.dumps(extra) if extra else ''}", body
+
+
+def _chunks(envelopes: list[Envelope]) -> Iterator[list[Envelope]]:
+    start = size = 0
+    for end, envelope in enumerate(envelopes, 1):
+        size += len(envelope.body)
+        if end - start == CHUNK or size > CHUNK_BYTES or end == len(envelopes):
+            yield envelopes[start:end]
+            start, size = end, 0
