@@ -25,6 +25,7 @@ pytestmark = [
     pytest.mark.django_db(transaction=True, databases=["default", "other"]),
     pytest.mark.usefixtures("celery_redis"),
 ]
+TOMORROW = datetime.datetime.now(datetime.UTC) + datetime.timedelta(days=1)
 
 
 def at_broker(name="celery", celery=app):
@@ -64,7 +65,7 @@ def test_a_task_reaches_the_broker_only_once_its_transaction_commits(raw_redis):
     [
         {},
         {"serializer": "pickle", "compression": "gzip"},
-        {"priority": 3, "expires": datetime.datetime(2099, 1, 1, tzinfo=datetime.UTC), "link": add.s(1)},
+        {"priority": 3, "expires": TOMORROW, "link": add.s(1)},
         {"headers": {"tenant": "é", "price": Decimal("1.5")}},
     ],
 )
@@ -150,6 +151,16 @@ def test_a_poison_message_does_not_hold_up_the_others():
     outbox.relay_due()
     assert arguments_at_broker() == [number for number in range(450) if number not in (1, 300)]
     assert [row.pk for row in outbox.dead_messages()] == [ids[1], ids[300]]
+
+
+def test_a_declaration_that_the_broker_refuses_is_poison():
+    note.apply_async(queue="topical")
+    note.apply_async(queue=Queue("clashing", Exchange("topics", "fanout"), routing_key="other"))
+    note.delay("after")
+    outbox.relay_due()
+    assert arguments_at_broker() == ["after"]
+    (waiting,) = outbox.backlog()
+    assert (waiting.pending, waiting.dead) == (0, 1)
 
 
 def test_a_task_for_an_app_that_the_relay_cannot_find_waits(caplog):

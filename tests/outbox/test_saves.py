@@ -133,7 +133,7 @@ def test_the_payload_is_the_stored_row_not_the_instance():
 
 
 def test_a_save_adds_one_query(django_assert_num_queries):
-    with django_assert_num_queries(2):
+    with django_assert_num_queries(2 if connection.features.can_return_columns_from_insert else 3):
         invoice = app.Invoice.objects.create()
     invoice.total = F("total") + 1
     with django_assert_num_queries(3 if connection.vendor == "mysql" else 2, exact=False):
