@@ -4,6 +4,7 @@ from django_redisops.outbox.aliases import databases
 from django_redisops.outbox.capture.bulk import TrackedQuerySet
 from django_redisops.outbox.capture.install import track
 from django_redisops.outbox.capture.trackers import Change
+from django_redisops.outbox.dead import DeadLetters
 from django_redisops.outbox.destinations import (
     Batch,
     Destination,
@@ -11,9 +12,10 @@ from django_redisops.outbox.destinations import (
     Message,
     register_destination,
 )
-from django_redisops.outbox.inspection import Backlog, backlog, dead_messages, discard_dead, retry_dead
+from django_redisops.outbox.inspection import Backlog, backlog
 from django_redisops.outbox.relay.roles import relay_due
 from django_redisops.outbox.replaying import replay
+from django_redisops.outbox.subscribers import Event, subscriber
 from django_redisops.outbox.topics import stream_key
 from django_redisops.outbox.writing import apublish, enqueue, muted, publish
 
@@ -21,22 +23,22 @@ __all__ = [
     "Backlog",
     "Batch",
     "Change",
+    "DeadLetters",
     "Destination",
     "DestinationUnavailable",
+    "Event",
     "Message",
     "TrackedQuerySet",
     "apublish",
     "backlog",
     "databases",
-    "dead_messages",
-    "discard_dead",
     "enqueue",
     "muted",
     "publish",
     "register_destination",
     "relay_due",
     "replay",
-    "retry_dead",
     "stream_key",
+    "subscriber",
     "track",
 ]

@@ -12,11 +12,13 @@ from django_redisops.outbox.capture.trackers import trackers, watches
 from django_redisops.outbox.destinations import register_destination
 from django_redisops.outbox.relay.roles import relay_roles
 from django_redisops.outbox.relay.streams import Streams
+from django_redisops.outbox.subscribers import discover
 from django_redisops.outbox.topics import STREAM
 from django_redisops.workers import register_role
 
 register_destination(STREAM, Streams)
 register_role("outbox", relay_roles)
+discover()
 
 _HINT = (
     "Declare `objects = outbox.TrackedQuerySet.as_manager()`, or derive the manager's own QuerySet class "

@@ -1,25 +1,17 @@
-"""What waits in the outbox and why, and what to do with its dead letters."""
+"""What waits in the outbox and why."""
 
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from django.db import router
-from django.db.models import Case, Count, F, Min, Q, QuerySet, Value, When
+from django.db.models import Count, Min, Q
 from django.utils import timezone
 
 from django_redisops.core import Pipeline, Script, redis_is_configured
-from django_redisops.core.wakeup import wake_on_commit
 from django_redisops.exceptions import RedisUnavailable
 from django_redisops.outbox.aliases import databases
 from django_redisops.outbox.conf import options
-from django_redisops.outbox.destinations import kinds
 from django_redisops.outbox.topics import STREAM, destination_key, kind_of
-from django_redisops.outbox.writing import DEAD, NEW, message_model, wake_topic
-
-if TYPE_CHECKING:
-    from django_redisops.models import OutboxMessage
+from django_redisops.outbox.writing import DEAD, message_model
 
 _blocking_group = Script("outbox/lua/blocking_group.lua", repeatable=True)
 
@@ -69,25 +61,3 @@ def _blocking_groups(destinations: list[str]) -> dict[str, str]:
         return {}
     named = zip(streams, replies, strict=True)
     return {name: group.decode(errors="replace") for name, group in named if isinstance(group, bytes)}
-
-
-def dead_messages(ids: Iterable[int] | None = None, *, using: str | None = None) -> "QuerySet[OutboxMessage]":
-    """The rows that could not be delivered, oldest first, each with its traceback in `error`."""
-    model = message_model()
-    rows = model.objects.using(using or router.db_for_write(model)).filter(lane=DEAD).order_by("id")
-    return rows if ids is None else rows.filter(pk__in=list(ids))
-
-
-def retry_dead(ids: Iterable[int] | None = None, *, using: str | None = None) -> int:
-    """Send these dead letters, or all, again. Later events with their keys may have gone ahead."""
-    rows = dead_messages(ids, using=using)
-    # An event can die only before its subscribers have it.
-    lane = Case(When(destination__startswith=f"{STREAM}:", then=Value(NEW)), default=F("destination"))
-    count = rows.update(lane=lane, error=None)
-    for kind in kinds:
-        wake_on_commit(wake_topic(kind), rows.db)
-    return count
-
-
-def discard_dead(ids: Iterable[int] | None = None, *, using: str | None = None) -> int:
-    return dead_messages(ids, using=using).delete()[0]

@@ -48,17 +48,17 @@ def start_relay(processes, before="", lease=1.5, **overrides):
     return processes.python(code, **overrides)
 
 
-def start_celery_worker(processes, **overrides):
+def start_celery_worker(processes, app="tests.outbox.celery_app"):
     arguments = [
         "-A",
-        "tests.outbox.celery_app",
+        app,
         "worker",
         "--pool",
         "solo",
         "--without-mingle",
         "--without-gossip",
     ]
-    return processes.start("-m", "celery", *arguments, **overrides)
+    return processes.start("-m", "celery", *arguments)
 
 
 def receipts(source):

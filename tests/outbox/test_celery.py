@@ -55,7 +55,7 @@ def test_a_task_reaches_the_broker_only_once_its_transaction_commits(raw_redis):
         app.send_task("note", ["by name"])
     note.apply_async(["elsewhere"], outbox_using="other")
     assert at_broker() == []
-    assert (outbox.relay_due(), outbox.relay_due("other")) == (2, 1)
+    assert (outbox.relay_due("default"), outbox.relay_due("other")) == (2, 1)
     assert arguments_at_broker() == ["committed", "by name", "elsewhere"]
     assert streamed(raw_redis, "note") == []
 
@@ -150,7 +150,7 @@ def test_a_poison_message_does_not_hold_up_the_others():
     OutboxMessage.objects.filter(pk__in=[ids[1], ids[300]]).update(data="{}")
     outbox.relay_due()
     assert arguments_at_broker() == [number for number in range(450) if number not in (1, 300)]
-    assert [row.pk for row in outbox.dead_messages()] == [ids[1], ids[300]]
+    assert [int(letter.id) for letter in outbox.DeadLetters().page()] == [ids[300], ids[1]]
 
 
 def test_a_declaration_that_the_broker_refuses_is_poison():
@@ -207,7 +207,7 @@ def test_real_work(processes, monkeypatch):
     caller.send_task("add", [1, 1])
     assert caller.backend.binding.name in OutboxMessage.objects.latest("id").data
     eventually(lambda: not undelivered())
-    assert not outbox.dead_messages()
+    assert not outbox.DeadLetters().count()
 
 
 def test_a_countdown_beyond_the_visibility_timeout_waits_in_sql_and_runs_once(processes):

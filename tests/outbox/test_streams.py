@@ -299,12 +299,17 @@ def test_a_poison_row_becomes_a_dead_letter_and_can_be_retried_or_discarded(raw_
     signals.dead_letter.connect(receiver := lambda id, **kwargs: told.append(id))
     outbox.relay_due()
     signals.dead_letter.disconnect(receiver)
-    first, second = outbox.dead_messages()
-    assert "JSONDecodeError" in first.error
-    assert (streamed(raw_redis, "a"), told) == ([0, 3], [str(first.pk), str(second.pk)])
-    assert outbox.backlog()[0].dead == 2
-    outbox.dead_messages([first.pk]).update(data="1")
-    assert (outbox.retry_dead([first.pk]), outbox.discard_dead([]), outbox.discard_dead()) == (1, 0, 1)
+    dead = outbox.DeadLetters()
+    second, first = dead.page()
+    assert (first.body, first.error[:15]) == ("{broken", "JSONDecodeError")
+    assert "Traceback" in first.failures[0].traceback
+    assert (streamed(raw_redis, "a"), told) == ([0, 3], [first.id, second.id])
+    assert outbox.backlog()[0].dead == dead.count() == 2
+    assert (dead.get(first.id), dead.get("other:1"), dead.page(offset=1)) == (first, None, [first])
+    assert [(group.count, group.latest) for group in dead.groups()] == [(2, second)]
+    OutboxMessage.objects.filter(pk=first.id).update(data="1")
+    assert (dead.retry([first.id]), dead.discard([]), dead.discard(["x"])) == (1, 0, 0)
+    assert dead.discard(group=second.group) == 1
     outbox.relay_due()
     assert (streamed(raw_redis, "a"), undelivered()) == ([0, 3, 1], 0)
 

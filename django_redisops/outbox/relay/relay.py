@@ -1,18 +1,21 @@
 """One relay: one kind of destination, in one database."""
 
+import json
 import logging
 import math
-import traceback
 from collections import deque
 from time import monotonic
+from typing import Any
 
 from django_redisops import signals
-from django_redisops.core import payloads
 from django_redisops.core.sql_leases import PartitionLeases
 from django_redisops.exceptions import TemporarilyUnavailable
-from django_redisops.outbox.aliases import has_outbox
+from django_redisops.outbox.aliases import databases, routed_database
+from django_redisops.outbox.conf import options
+from django_redisops.outbox.dead import NAME
 from django_redisops.outbox.destinations import Batch, Message, event_id, kinds
 from django_redisops.outbox.relay import rows
+from django_redisops.outbox.subscribers import pushes_by_queue
 from django_redisops.outbox.topics import STREAM, kind_of
 from django_redisops.outbox.writing import NEW, PARTITIONS
 from django_redisops.workers.lane import Trouble
@@ -20,7 +23,8 @@ from django_redisops.workers.lane import Trouble
 logger = logging.getLogger("django_redisops.outbox")
 
 LEASE_SECONDS = 10
-RECHECK_DATABASE_SECONDS = 30
+
+_strict_json = json.JSONDecoder(parse_constant=int).decode  # int() refuses NaN and Infinity.
 
 
 class Relay:
@@ -37,12 +41,12 @@ class Relay:
         self.next_work_at = math.inf  # On time.monotonic(), as far as the last idle round could tell.
         self._turns: deque[str] = deque()
         self._holds: dict[str, tuple[Trouble, float]] = {}
-        self._has_outbox = False
-        self._recheck_at = 0.0
+        self._has_outbox = using == routed_database() and not options.OUTBOX_DATABASES
 
     def work(self, limit: int) -> int:
         """Handle one batch, and return its size. 0 means that no lane has anything to give now."""
-        if not self._database_is_ready():
+        self._has_outbox = self._has_outbox or self.using in databases()
+        if not self._has_outbox:
             return 0
         if self.leases.valid_until:  # Until there is a first row, a relay only reads.
             self.leases.refresh()
@@ -63,12 +67,6 @@ class Relay:
     def hand_back(self) -> None:
         self.destination.close()
         self.leases.release()
-
-    def _database_is_ready(self) -> bool:
-        if not self._has_outbox and monotonic() >= self._recheck_at:
-            self._has_outbox = has_outbox(self.using)
-            self._recheck_at = monotonic() + RECHECK_DATABASE_SECONDS
-        return self._has_outbox
 
     def _lanes(self) -> list[str]:
         return [
@@ -92,9 +90,9 @@ class Relay:
         return destination in self._holds and monotonic() < self._holds[destination][1]
 
     def _relay(self, lane: str, messages: list[Message]) -> int:
-        unreadable = _unreadable(messages) if lane == NEW else {}
-        readable = [message for message in messages if message.id not in unreadable]
-        batches = _by_destination(readable)
+        events, unreadable = _decode(messages) if lane == NEW else ([], {})
+        batches = _by_destination([message for message in messages if message.id not in unreadable])
+        handover = pushes_by_queue(self.using, events)
         for batch in batches:
             # A new event must not overtake those that already wait for its stream.
             if lane != NEW or not self._has_backlog(batch.destination):
@@ -107,17 +105,19 @@ class Relay:
                 logger.warning("The relay's lease ended during a batch. The new holder will finish it.")
                 self.leases.refresh(force=True)
                 return 0
+            for queue, pushes in handover.items():
+                queue.push_many(pushes, using=self.using)
             for batch in batches:
                 self._record(batch, park=lane == NEW)
             for row_id, error in dead.items():
-                rows.bury(self.using, row_id, "".join(traceback.format_exception(error)))
+                rows.bury(self.using, row_id, error)
         for batch in batches:
             if batch.taken:
                 self.destination.recorded(batch)
         for row_id, error in dead.items():
             name = event_id(self.using, row_id)
             logger.error("Outbox message %s cannot be delivered, and is now a dead letter: %r", name, error)
-            signals.dead_letter.send_robust(Relay, queue="outbox", id=name, error=error)
+            signals.dead_letter.send_robust(Relay, queue=NAME, id=name, error=error)
         return count
 
     def _has_backlog(self, destination: str) -> bool:
@@ -149,14 +149,15 @@ class Relay:
             rows.wait_for_destination(self.using, [message.id for message in batch.messages[batch.taken :]])
 
 
-def _unreadable(messages: list[Message]) -> dict[int, Exception]:
-    errors: dict[int, Exception] = {}
+def _decode(messages: list[Message]) -> tuple[list[tuple[Message, Any]], dict[int, Exception]]:
+    """The events with their data, and by id the error of each row that was corrupted."""
+    events, errors = [], dict[int, Exception]()
     for message in messages:
         try:
-            payloads.loads(message.data)
+            events.append((message, _strict_json(message.data)))
         except (ValueError, RecursionError) as error:
             errors[message.id] = error
-    return errors
+    return events, errors
 
 
 def _by_destination(messages: list[Message]) -> list[Batch]:

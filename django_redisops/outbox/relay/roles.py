@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from time import monotonic
 from typing import Any
 
-from django.db import connections, router
+from django.db import connections
 
-from django_redisops.outbox.aliases import candidate_databases
+from django_redisops.outbox.aliases import databases
 from django_redisops.outbox.destinations import kinds
 from django_redisops.outbox.relay.relay import LEASE_SECONDS, Relay
-from django_redisops.outbox.writing import message_model, wake_topic
+from django_redisops.outbox.writing import wake_topic
 from django_redisops.workers import Role
 
 TAKEOVER_SECONDS = LEASE_SECONDS + 5
@@ -42,22 +42,21 @@ class RelayRole(Role):
 
 def relay_roles(*, once: bool = False, **options: Any) -> list[RelayRole]:
     """A thread for each database and kind of destination, so that one that hangs delays no other."""
-    databases = candidate_databases()
-    if busy := [using for using in databases if _in_transaction(using)]:
+    if busy := [using for using in connections if _in_transaction(using)]:
         raise ValueError(
             f"The relay cannot run inside a transaction (database {busy[0]!r}): it would send rows that may "
             "yet be rolled back. In a test, call django_redisops.testing.drain()."
         )
-    relays = [Relay(using, kind) for using in databases for kind in kinds]
+    relays = [Relay(using, kind) for using in connections for kind in kinds]
     return [RelayRole(relays)] if once else [RelayRole([relay]) for relay in relays]
 
 
 def relay_due(using: str | None = None) -> int:
-    """Relay what is due in one database, in this thread and its transaction, and return how many rows.
+    """Relay what is due, in this thread and its transaction, and return how many rows.
 
     This is for tests. A destination that fails is logged, and its rows wait.
     """
-    relays = [Relay(using or router.db_for_write(message_model()), kind) for kind in kinds]
+    relays = [Relay(alias, kind) for alias in ([using] if using else databases()) for kind in kinds]
     total = 0
     try:
         while count := _first_batch(relays, RelayRole.batch_size):

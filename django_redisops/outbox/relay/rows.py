@@ -7,9 +7,10 @@ from datetime import UTC
 from django.db import connections
 from django.utils import timezone
 
-from django_redisops.core import sql
+from django_redisops.core import payloads, sql
 from django_redisops.outbox.destinations import Message
 from django_redisops.outbox.writing import DEAD, PARTITIONS, TABLE
+from django_redisops.queues.failures import error_group, format_traceback, summarise
 
 BATCH_BYTES = 4 * 1024 * 1024
 SMALL_BYTES = 16 * 1024  # Larger payloads are fetched only once they are known to fit the batch.
@@ -72,9 +73,13 @@ def wait_for_destination(using: str, ids: Collection[int]) -> None:
         sql.execute(using, f"UPDATE {TABLE} SET lane = destination WHERE {_ids(using, ids)}")
 
 
-def bury(using: str, row_id: int, error: str) -> None:
-    storable = error.encode("utf-8", "backslashreplace").decode().replace("\x00", "\\x00")
-    sql.execute(using, f"UPDATE {TABLE} SET lane = %s, error = %s WHERE id = %s", [DEAD, storable, row_id])
+def bury(using: str, row_id: int, error: Exception) -> None:
+    summary = summarise(error)
+    failure = payloads.dumps(
+        {"at": round(time.time()), "error": summary, "traceback": format_traceback(error)}
+    )
+    statement = f"UPDATE {TABLE} SET lane = %s, error = %s, mark = %s WHERE id = %s"
+    sql.execute(using, statement, [DEAD, failure, error_group(summary), row_id])
 
 
 def send_again(using: str, where: str, params: Sequence[object], after: int, limit: int) -> list[int]:

@@ -1,0 +1,128 @@
+"""Functions that are handed events SQL to SQL, each through an ordered queue of its own."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+from django.apps import apps
+from django.utils.module_loading import autodiscover_modules
+
+from django_redisops.core import key_part
+from django_redisops.outbox.destinations import Message, event_id
+from django_redisops.outbox.topics import clean_topic, matches
+from django_redisops.queues import Push, Queue, registered_queues, registry
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    id: str
+    topic: str
+    key: str
+    data: Any
+    at: datetime
+
+    def __getitem__(self, name: str) -> Any:
+        """So that `event["topic"]` works as it does on a stream entry."""
+        return _as_json(self)[name]
+
+
+_patterns: dict[Queue, list[str]] = {}
+
+
+def subscriber(
+    *patterns: str, name: str | None = None, atomic: bool = False, shards: int = 8, **options: Any
+) -> Callable[[F], F]:
+    """Call the function, or send the Celery task, with each event whose topic matches a pattern.
+
+    With `atomic`, its SQL commits with its acknowledgement. `options` are those of `Queue`.
+    """
+    if not patterns or not all(isinstance(pattern, str) for pattern in patterns):
+        raise TypeError('A subscriber names its topics, as in @outbox.subscriber("shop.order.*").')
+    for pattern in patterns:
+        clean_topic(pattern.replace("*", "_"))
+    if "using" in options:
+        raise TypeError("A subscriber takes no using: its queue is in the database of each event.")
+
+    def decorator(function: F) -> F:
+        is_task = hasattr(function, "apply_async")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(f"A subscriber is a function that returns, sync or async; got {function!r}.")
+        path = _path(function.run if is_task else function)  # type: ignore[attr-defined]
+        queue = Queue(
+            name or f"outbox.{key_part(path)[-130:]}", store="sql", ordered=True, shards=shards, **options
+        )
+        call = _task_sender(function) if is_task else function
+
+        def handle(payload: dict[str, Any]) -> Any:
+            return call(_from_json(payload))
+
+        handle.__module__, _, handle.__qualname__ = path.rpartition(".")
+        queue.handler(atomic=atomic or is_task)(handle)
+        known = _patterns.setdefault(registry.declared[queue.name.lower()], [])
+        known += [pattern.strip() for pattern in patterns if pattern.strip() not in known]
+        return function
+
+    return decorator
+
+
+def discover() -> None:
+    autodiscover_modules("subscribers")
+    # Other apps' `tasks` modules often need libraries that are not installed, so look before importing.
+    for app in apps.get_app_configs():
+        sources = [*Path(app.path).glob("tasks.py"), *Path(app.path, "tasks").rglob("*.py")]
+        if any(b"subscriber" in (text := path.read_bytes()) and b"redisops" in text for path in sources):
+            import_module(f"{app.name}.tasks")
+
+
+def pushes_by_queue(using: str, events: Sequence[tuple[Message, Any]]) -> dict[Queue, list[Push]]:
+    """What each subscriber is to get of these messages, which come with their decoded data."""
+    queues = [queue for queue in registered_queues() if queue in _patterns]
+
+    @functools.cache
+    def subscribed(topic: str) -> list[Queue]:
+        return [queue for queue in queues if any(matches(pattern, topic) for pattern in _patterns[queue])]
+
+    pushes: dict[Queue, list[Push]] = {}
+    for message, data in events if queues else ():
+        if wanting := subscribed(message.topic):
+            event = Event(event_id(using, message.id), message.topic, message.key, data, message.at)
+            push = Push(_as_json(event), shard_key=message.key or message.topic)
+            for queue in wanting:
+                pushes.setdefault(queue, []).append(push)
+    return pushes
+
+
+def _path(function: Any) -> str:
+    if "<lambda>" in getattr(function, "__qualname__", "<lambda>"):
+        raise TypeError(
+            f"A subscriber is a named function, since its queue goes by its name; got {function!r}."
+        )
+    return f"{function.__module__}.{function.__qualname__}"
+
+
+def _task_sender(task: Any) -> Callable[[Event], None]:
+    from kombu.utils.json import register_type
+
+    register_type(Event, "redisops.event", _as_json, _from_json)
+
+    def send(event: Event) -> None:
+        task.apply_async((event,))
+
+    return send
+
+
+def _as_json(event: Event) -> dict[str, Any]:
+    at = event.at.isoformat(timespec="microseconds")
+    return {"id": event.id, "topic": event.topic, "key": event.key, "data": event.data, "at": at}
+
+
+def _from_json(fields: Any) -> Event:
+    at = datetime.fromisoformat(fields["at"])
+    return Event(fields["id"], fields["topic"], fields["key"], fields["data"], at)
