@@ -12,5 +12,5 @@ def routed_database() -> str:
 
 
 def databases() -> list[str]:
-    """Each once, and no replica. One that is down is left out until it answers, unless it is the routed one."""
+    """Each once, and no replica. Any but the routed one is left out until it has answered."""
     return options.OUTBOX_DATABASES or list(dict.fromkeys([routed_database(), *writable_databases()]))

@@ -9,7 +9,9 @@ from django_redisops.exceptions import TemporarilyUnavailable
 
 
 class DestinationUnavailable(TemporarilyUnavailable):
-    """The destination takes nothing more for now. Its rows wait in SQL."""
+    """The destination takes nothing more for now. Its rows wait in SQL, at most `retry_after` seconds."""
+
+    retry_after: float = 60
 
 
 @dataclass(slots=True)

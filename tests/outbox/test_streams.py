@@ -249,8 +249,7 @@ def test_exactly_the_lost_tail_is_sent_again(own_redis, raw_redis, monkeypatch, 
         (own_redis.directory / "dump.rdb").write_bytes(snapshot)
     if with_new_events:
         publish("a", range(50, 60))
-    while len(streamed(raw_redis, "a")) < OutboxMessage.objects.count():
-        assert outbox.relay_due()
+    outbox.relay_due()
     assert streamed(raw_redis, "a") == [*range(60 if with_new_events else 50)]
 
 

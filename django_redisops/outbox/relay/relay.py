@@ -13,7 +13,7 @@ from django_redisops.exceptions import TemporarilyUnavailable
 from django_redisops.outbox.aliases import databases, routed_database
 from django_redisops.outbox.conf import options
 from django_redisops.outbox.dead import NAME
-from django_redisops.outbox.destinations import Batch, Message, event_id, kinds
+from django_redisops.outbox.destinations import Batch, DestinationUnavailable, Message, event_id, kinds
 from django_redisops.outbox.relay import rows
 from django_redisops.outbox.subscribers import pushes_by_queue
 from django_redisops.outbox.topics import STREAM, kind_of
@@ -135,6 +135,8 @@ class Relay:
                 trouble.passed()
             is_expected = isinstance(error, TemporarilyUnavailable)
             backoff = trouble.failed(error.with_traceback(None) if is_expected else error)
+            if isinstance(error, DestinationUnavailable):
+                backoff = min(backoff, error.retry_after)
             self._holds[batch.destination] = trouble, monotonic() + backoff
         else:
             batch.taken = len(batch.messages)

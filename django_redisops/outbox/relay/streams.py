@@ -32,6 +32,10 @@ _append = Script("outbox/lua/append.lua")
 Marks = dict[int, int]  # By partition.
 
 
+class _Rewinding(DestinationUnavailable):
+    retry_after = 0  # `tend` makes the progress, and waiting would only delay its result.
+
+
 @dataclass
 class _Rewind:
     marks: Marks  # What Redis still has, in the partitions where it lost entries.
@@ -55,7 +59,7 @@ class Streams(Destination):
         deadline = redis_now + int((self.leases.valid_until - monotonic()) * 1e6)
         marks = dict(zip(self.leases.fences, held, strict=True))
         if self._has_lost_entries(name, recorded, marks):
-            raise DestinationUnavailable("Redis lost entries of this stream, which go first.")
+            raise _Rewinding("Redis lost entries of this stream, which go first.")
         arguments: list[Any] = [deadline, options.OUTBOX_STREAM_LENGTH, MARKER_SECONDS, len(partitions)]
         for partition in partitions:
             arguments += (self._slot(partition), marks[partition], self.leases.fences[partition])
