@@ -4,12 +4,19 @@ from collections.abc import Callable, Iterable, Iterator
 
 from django_redisops.conf import whole_number
 from django_redisops.outbox.retention import prune_delivered
+from django_redisops.queues import DeadLetters, usable_queues
 
 BATCH_SIZE = 5000
 
-# Each removes at most a batch of rows at a time, in a transaction of its own, and yields how many.
+
+def _prune_dead_letters(batch_size: int) -> Iterator[int]:
+    return (DeadLetters(queue).prune() for queue in usable_queues())
+
+
+# Each removes rows in batches, each batch in a transaction of its own, and yields counts as it goes.
 PRUNERS: dict[str, Callable[[int], Iterator[int]]] = {
     "outbox": prune_delivered,
+    "dead": _prune_dead_letters,
 }
 
 

@@ -9,11 +9,13 @@ from django_redisops.core.checks import feature_check
 from django_redisops.models import OutboxMessage
 from django_redisops.outbox.capture.bulk import TrackedQuerySet
 from django_redisops.outbox.capture.trackers import trackers, watches
+from django_redisops.outbox.dead import NAME
 from django_redisops.outbox.destinations import register_destination
 from django_redisops.outbox.relay.roles import relay_roles
 from django_redisops.outbox.relay.streams import Streams
 from django_redisops.outbox.subscribers import discover
 from django_redisops.outbox.topics import STREAM
+from django_redisops.queues import registered_queues
 from django_redisops.workers import register_role
 
 register_destination(STREAM, Streams)
@@ -47,6 +49,15 @@ def _is_tracked(manager: Any) -> bool:
         return isinstance(manager.get_queryset(), TrackedQuerySet)
     except Exception:
         return False  # A manager may need a request's tenant, say.
+
+
+@feature_check()
+def check_queue_names() -> Iterator[CheckMessage]:
+    if any(queue.name.lower() == NAME for queue in registered_queues()):
+        problem = (
+            f'`redisops_dead` takes "{NAME}" to mean the outbox, so it cannot reach the queue of that name.'
+        )
+        yield Warning(problem, "Rename the queue.", id="redisops.W604")
 
 
 @feature_check()

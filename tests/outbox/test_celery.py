@@ -10,7 +10,7 @@ from decimal import Decimal
 import pytest
 from celery import Celery, chain, chord, group
 from django.db import OperationalError, connection, transaction
-from kombu import Exchange, Queue, binding
+from kombu import Connection, Exchange, Queue, binding
 
 from django_redisops import outbox
 from django_redisops.contrib.celery.envelopes import describe, rebuild
@@ -110,6 +110,21 @@ def test_a_connection_to_another_broker_is_used_as_given():
         note.apply_async(connection=broker)
         assert broker.default_channel.client.llen("celery") == 1
     assert not OutboxMessage.objects.exists()
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["memory://", "redis://", "redis://localhost", "amqp://", "amqp://u:p@localhost/v", "amqp://a;amqp://b"],
+)
+def test_every_spelling_of_the_apps_own_broker_goes_through_the_outbox(url, monkeypatch):
+    monkeypatch.setenv("CELERY_BROKER_URL", url)
+    monkeypatch.setattr(
+        Connection, "_establish_connection", lambda self: pytest.fail("It went to the broker.")
+    )
+    celery = another_app("spelling")
+    celery.send_task("note")
+    celery.send_task("note", connection=celery.connection_for_write())
+    assert OutboxMessage.objects.count() == 2
 
 
 def test_delay_from_async_code():

@@ -313,6 +313,21 @@ def test_a_poison_row_becomes_a_dead_letter_and_can_be_retried_or_discarded(raw_
     assert (streamed(raw_redis, "a"), undelivered()) == ([0, 3, 1], 0)
 
 
+def test_the_dead_letter_command_reaches_the_outbox():
+    def dead(*arguments):
+        call_command("redisops_dead", *arguments, stdout=(output := io.StringIO()))
+        return output.getvalue()
+
+    outbox.publish("a", 1, using="other")
+    OutboxMessage.objects.using("other").update(data="NaN")
+    outbox.relay_due()
+    name = f"other:{OutboxMessage.objects.using('other').get().pk}"
+    assert f"outbox {name} " in dead("list")
+    assert dead("retry", "Outbox", name) == "Retried 1.\n"
+    outbox.relay_due()
+    assert dead("discard", "outbox") == "Discarded 1.\n"
+
+
 def test_a_destination_of_ones_own(raw_redis, monkeypatch):
     got, failing = [], {"hook:down"}
 

@@ -10,7 +10,8 @@ from django.db import transaction
 
 from django_redisops import outbox, queues
 from django_redisops.exceptions import InvalidPayload
-from django_redisops.outbox import subscribers
+from django_redisops.ops.pruning import prune
+from django_redisops.outbox import checks, subscribers
 from django_redisops.outbox.relay import rows
 from django_redisops.outbox.writing import MAX_DATA_BYTES
 from tests.outbox.celery_app import note
@@ -107,6 +108,20 @@ def test_a_failing_subscriber_has_its_own_dead_letters():
     assert (letter.payload["data"], len(got)) == (1, 1)
 
 
+def test_pruning_applies_a_queues_bound_on_dead_letters():
+    @outbox.subscriber("a", name="bounded", retries=[])
+    def fail(event):
+        raise OSError("failed")
+
+    outbox.publish("a", 1)
+    with pytest.raises(OSError, match="failed"):
+        deliver()
+    assert dict(prune(["dead"])) == {"dead": 0}
+    queues.unregister("bounded")
+    queues.Queue("bounded", ordered=True, shards=8, dead_max_count=0)
+    assert dict(prune(["dead"])) == {"dead": 1}
+
+
 def test_the_hand_over_commits_with_the_relays_record(monkeypatch):
     got = collect("a")
     outbox.publish("a", 1)
@@ -157,6 +172,12 @@ def test_bad_subscribers_are_named():
         outbox.subscriber("a, b")
     with pytest.raises(TypeError, match="named function"):
         outbox.subscriber("a")(lambda event: None)
+
+
+def test_the_check_names_a_queue_called_outbox():
+    assert checks.check_queue_names() == []
+    queues.Queue("Outbox")
+    assert [warning.id for warning in checks.check_queue_names()] == ["redisops.W604"]
 
 
 def test_discovery(tmp_path, settings, monkeypatch):

@@ -82,12 +82,16 @@ class OutboxAMQP(AMQP):
 
     def _is_own_broker(self, connection: Any) -> bool:
         """False for `apply_async(connection=...)` with a broker that the relay would not find."""
-        own = self.producer_pool.connections.connection
-        if connection.alt:
-            return connection.alt == own.alt
-        return all(
-            getattr(connection, name) == getattr(own, name) for name in ("hostname", "port", "virtual_host")
-        )
+        return _broker(connection) == _broker(self.producer_pool.connections.connection)
+
+
+def _broker(connection: Any) -> Any:
+    """The same for every spelling of one broker. Kombu fills in defaults as it clones and connects."""
+    if connection.alt:
+        return list(connection.alt)
+    info = connection.info()
+    host = "127.0.0.1" if info["hostname"] == "localhost" else info["hostname"]
+    return host, info["port"], info["virtual_host"]
 
 
 @dataclass

@@ -6,7 +6,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from django_redisops.exceptions import RedisUnavailable
-from django_redisops.queues import DeadLetter, DeadLetters, get_queue, usable_queues
+from django_redisops.ops.dead import AnyDeadLetters, dead_letters
+from django_redisops.queues import DeadLetter
 
 
 class Command(BaseCommand):
@@ -14,7 +15,7 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("action", type=str.lower, choices=["list", "retry", "discard"])
-        parser.add_argument("queue", nargs="?", help="By default, every queue.")
+        parser.add_argument("queue", nargs="?", help="A queue, or outbox. By default, all of them.")
         parser.add_argument("ids", nargs="*", metavar="ID", help="Only these messages.")
         parser.add_argument("--group", help="Only this group of errors, as list shows it.")
         parser.add_argument("--all", action="store_true", help="Confirm a retry or discard over every queue.")
@@ -24,9 +25,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, action: str, queue: str | None, ids: list[str], **options: Any) -> None:
         try:
-            chosen = [
-                DeadLetters(each) for each in (usable_queues() if queue is None else [get_queue(queue)])
-            ]
+            chosen = dead_letters(queue)
             if action == "list":
                 self._list(chosen, ids, options)
             elif queue is None and not options["all"] and options["group"] is None:
@@ -41,7 +40,7 @@ class Command(BaseCommand):
         except (ValueError, LookupError, RedisUnavailable, ImproperlyConfigured) as error:
             raise CommandError(error) from error
 
-    def _list(self, chosen: list[DeadLetters], ids: list[str], options: dict[str, Any]) -> None:
+    def _list(self, chosen: list[AnyDeadLetters], ids: list[str], options: dict[str, Any]) -> None:
         letters: list[DeadLetter] = []
         for dead in chosen:
             page = {name: options[name] for name in ("group", "offset", "limit")}

@@ -2,11 +2,12 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
+from django_redisops.exceptions import RedisUnavailable
 from django_redisops.ops.pruning import BATCH_SIZE, PRUNERS, prune
 
 
 class Command(BaseCommand):
-    help = "Remove rows that are past their retention, in batches. Nothing undelivered is removed."
+    help = "Remove rows that are past their retention, in batches. Nothing that waits is removed."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument(
@@ -22,7 +23,7 @@ class Command(BaseCommand):
                 if verbosity and self.stdout.isatty():
                     self.stdout.write(f"\x1b[K{name}: {total:,}", ending="\r")
                     self.stdout.flush()
-        except ValueError as error:
+        except (ValueError, RedisUnavailable) as error:
             raise CommandError(error) from error
         for name, total in totals.items() if verbosity else ():
             self.stdout.write(f"{name}: removed {total:,} rows.")

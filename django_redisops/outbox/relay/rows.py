@@ -8,10 +8,9 @@ from django.db import connections
 from django.utils import timezone
 
 from django_redisops.core import payloads, sql
-from django_redisops.core.keys import digest
 from django_redisops.outbox.destinations import Message
 from django_redisops.outbox.writing import DEAD, PARTITIONS, TABLE
-from django_redisops.queues.failures import _VARYING, format_traceback, summarise
+from django_redisops.queues.failures import error_group, format_traceback, summarise
 
 BATCH_BYTES = 4 * 1024 * 1024
 SMALL_BYTES = 16 * 1024  # Larger payloads are fetched only once they are known to fit the batch.
@@ -79,9 +78,8 @@ def bury(using: str, row_id: int, error: Exception) -> None:
     failure = payloads.dumps(
         {"at": round(time.time()), "error": summary, "traceback": format_traceback(error)}
     )
-    group = int(digest(_VARYING.sub("0", summary))[:12], 16)
     statement = f"UPDATE {TABLE} SET lane = %s, error = %s, mark = %s WHERE id = %s"
-    sql.execute(using, statement, [DEAD, failure, group, row_id])
+    sql.execute(using, statement, [DEAD, failure, error_group(summary), row_id])
 
 
 def send_again(using: str, where: str, params: Sequence[object], after: int, limit: int) -> list[int]:
