@@ -48,6 +48,8 @@ class Batch:
         self._done: deque[Message] = deque()
         self._changes: deque[Change] = deque()
         self._blocked = False
+        # The rest of an ordered shard has to wait anyway, and a batch handler takes all at once.
+        self._divisible = not store.policy.ordered and not handler.batch_size
         self._renewed_at = monotonic()
         # This also stops a worker that was frozen past its lease from starting anything more.
         self._deadline = self._renewed_at + min(MAX_BATCH_SECONDS, store.policy.lease / 2)
@@ -59,6 +61,7 @@ class Batch:
             if message.rescues:
                 self._changes.extend(Change(other, State.READY) for other in self.messages[position or 1 :])
                 self._waiting = deque(self.messages[: position or 1])
+                self._divisible &= position > 0  # A suspect may have to wait for its turn alone.
                 self._tell()
                 return None if position else message
         return None
@@ -164,7 +167,7 @@ class Batch:
             self.store.renew(self.messages, self.token)
             self._renewed_at = started
         if monotonic() > self._deadline and not self.handler.batch_size:
-            if not self.store.policy.ordered:
+            if self._divisible:
                 self._hand_back_waiting()
             if not self._telling.locked():
                 self._tell()

@@ -1,0 +1,75 @@
+"""What only the SQL store does: transactions and databases."""
+
+import asyncio
+
+import pytest
+from asgiref.sync import async_to_sync
+from django.contrib.auth.models import Group
+from django.db import connection, transaction
+
+from django_redisops.models import QueueMessage
+from django_redisops.queues import DeadLetters, run_due
+from tests.support.waiting import in_parallel
+
+pytestmark = [
+    pytest.mark.django_db(transaction=True, databases=["default", "other"]),
+    pytest.mark.parametrize("store", ["sql"]),
+]
+
+
+def test_parallel_pushes_of_one_key_make_one_message(declare):
+    queue = declare()
+    assert sum(map(bool, in_parallel(lambda n: queue.push(n, dedupe="k"), 8))) == 1
+    assert len(set(in_parallel(lambda n: queue.push(n, debounce="k"), 8))) == 1
+    assert queue.depth() == 2
+
+
+def test_a_twin_that_the_transaction_cannot_see_is_a_duplicate_and_spoils_nothing(declare):
+    queue = declare()
+    with transaction.atomic():
+        if connection.vendor == "postgresql":
+            connection.cursor().execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            assert not Group.objects.exists()
+        in_parallel(lambda n: queue.push("first", dedupe="k"), 1)
+        assert queue.push("second", dedupe="k") is None
+        assert queue.push_many(["third"], dedupe="k") == 0
+        Group.objects.create(name="kept")
+    assert (Group.objects.count(), list(queue.pending())) == (1, ["first"])
+
+
+def test_messages_pushed_to_another_database_are_run_from_there(declare):
+    queue = declare()
+    with transaction.atomic("other"):
+        queue.push("there", using="other")
+        cancelled = queue.push("never", using="other")
+    queue.push("here")
+    assert (QueueMessage.objects.using("other").count(), queue.depth()) == (2, 3)
+    assert queue.cancel(cancelled)
+    run_due([queue])
+    assert sorted(queue.seen) == ["here", "there"]
+    with pytest.raises(ValueError, match="not kept in the database 'nowhere'"):
+        queue.push(1, using="nowhere")
+
+
+def test_an_atomic_handlers_writes_are_undone_when_it_fails(declare):
+    queue = declare(handler=False, retries=[])
+
+    @queue.handler(atomic=True)
+    def write(name):
+        Group.objects.create(name=name)
+        assert name == "good"
+
+    queue.push_many(["good", "bad"])
+    with pytest.raises(AssertionError):
+        run_due([queue])
+    assert [group.name for group in Group.objects.all()] == ["good"]
+    assert (queue.depth(), DeadLetters(queue).count()) == (0, 1)
+
+
+def test_async_twins(declare):
+    async def use(queue):
+        sent = await queue.apush(1)
+        return await queue.apush_many([2, 3]), await queue.acancel(sent), await queue.adepth()
+
+    assert async_to_sync(use)(declare()) == (2, True, 2)
+    assert asyncio.run(use(declare("fast", store="redis"))) == (2, True, 2)
