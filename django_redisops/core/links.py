@@ -45,7 +45,7 @@ def _new_connection(library: Any, endpoint: Endpoint, overrides: dict[str, Any])
         kind = library.SSLConnection if endpoint.tls else library.Connection
         overrides["socket_keepalive"] = True
     waits = {"socket_timeout": endpoint.timeout, "socket_connect_timeout": endpoint.timeout}
-    return kind(**endpoint.options | overrides | waits, protocol=2)
+    return kind(**endpoint.options | waits | overrides, protocol=2)
 
 
 def _new_reader() -> Any:
@@ -113,9 +113,11 @@ class AsyncLink(asyncio.Protocol):
     @classmethod
     async def open(cls, endpoint: Endpoint) -> Self:
         master = await asyncio.to_thread(_find_master, endpoint) if endpoint.sentinels else {}
-        connection = _new_connection(redis.asyncio, endpoint, master)
+        # redis-py's own timeout uses `wait_for`, which on Python 3.11 can swallow a cancellation.
+        connection = _new_connection(redis.asyncio, endpoint, master | {"socket_timeout": None})
         try:
-            await connection.connect()
+            async with asyncio.timeout(endpoint.timeout):
+                await connection.connect()
         except BaseException:
             connection._close()
             raise
