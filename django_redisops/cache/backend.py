@@ -4,7 +4,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.core.cache.backends.base import DEFAULT_TIMEOUT, get_key_func
-from django_redis.cache import RedisCache as DjangoRedisCache  # type: ignore[import-untyped]
+from django_redis.cache import RedisCache as DjangoRedisCache
 
 from django_redisops.cache import stampede
 from django_redisops.cache.client import Client

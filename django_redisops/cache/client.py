@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import redis
-from django_redis.client import DefaultClient  # type: ignore[import-untyped]
+from django_redis.client import DefaultClient
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 

@@ -10,7 +10,7 @@ from redis.exceptions import ClusterCrossSlotError
 from django_redisops.cache.stale import StaleEntries
 from django_redisops.cache.store import MISSING, Condition, as_step
 from django_redisops.core import Command, Op, Pipeline, Script, Server, arun, raise_first_error, run
-from django_redisops.core.scanning import delete_matching
+from django_redisops.core.scanning import Scan, delete_matching
 from django_redisops.exceptions import RedisUnavailable
 
 BATCH = 1000
@@ -96,13 +96,11 @@ class RedisStore:
     @_step
     def find(self, pattern: str) -> Op[list[str]]:
         found: dict[str, None] = {}  # SCAN may name a key twice.
-        cursor = b"0"
-        while True:
-            cursor, keys = yield Command("SCAN", cursor, "MATCH", pattern, "COUNT", BATCH, repeatable=True)
+        scan = Scan(pattern)
+        while (keys := (yield from scan.next_page())) is not None:
             found |= dict.fromkeys(key.decode() for key in keys)
-            if cursor == b"0":
-                gone = yield from self.stale.clear_for_reading(list(found))
-                return [key for key in found if key not in gone]
+        gone = yield from self.stale.clear_for_reading(list(found))
+        return [key for key in found if key not in gone]
 
     @_step
     def delete_matching(self, pattern: str) -> Op[int]:

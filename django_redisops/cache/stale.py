@@ -38,6 +38,7 @@ class StaleEntries:
         self._bytes = 0
         self._journal = Journal(server.endpoint, namespace)
         self._adopt_at = 0.0
+        self._failures_seen = 0
         self._mutex = threading.Lock()
         self._sweeping = False
 
@@ -45,7 +46,8 @@ class StaleEntries:
         breaker = self._server.breaker
         if breaker.outage:
             self._adopt_at = 0.0  # Outages are when processes leave journals, so look right after one.
-        elif breaker.failures or monotonic() >= self._adopt_at:
+        elif breaker.failures_ever != self._failures_seen or monotonic() >= self._adopt_at:
+            self._failures_seen = breaker.failures_ever
             with self._journal.orphans() as (keys, patterns):
                 self.add(keys, patterns)
             self._adopt_at = monotonic() + ADOPTION_INTERVAL

@@ -9,21 +9,11 @@ An operation is written once, as a generator that yields steps and receives thei
 """
 
 from django_redisops.core.commands import Command, Script
+from django_redisops.core.driver import INTERRUPTIONS, Op, Sleep, Step, arun, run
 from django_redisops.core.endpoint import redis_is_configured
 from django_redisops.core.keys import key_part, key_prefix
-from django_redisops.core.operations import (
-    INTERRUPTIONS,
-    Blocking,
-    Op,
-    Pipeline,
-    Sleep,
-    Step,
-    SyncCall,
-    arun,
-    raise_first_error,
-    run,
-)
 from django_redisops.core.server import Server, get_server
+from django_redisops.core.steps import Blocking, Pipeline, SyncCall, raise_first_error
 from django_redisops.core.subscription import Subscription
 
 __all__ = [

@@ -19,7 +19,8 @@ MAX_REPAIRS = 10_000
 class Breaker:
     def __init__(self, probe: Callable[[], object]) -> None:
         self.outage: str | None = None  # Why Redis is taken to be down.
-        self.failures = 0
+        self.failures = 0  # In a row.
+        self.failures_ever = 0
         self._probe = probe
         self._started_at = 0.0
         self._repairs: dict[Hashable, Callable[[], object]] = {}
@@ -30,6 +31,7 @@ class Breaker:
     def record_failure(self, reason: str) -> None:
         with self._mutex:
             self.failures += 1
+            self.failures_ever += 1
             if self.outage or self.failures < FAILURES_TO_OPEN:
                 return
             self.outage, self._started_at = reason, monotonic()

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from django_redisops.core.pools import Argument as Argument
-from django_redisops.core.pools import Request
+from django_redisops.core.pools import Request, script_sources
 from django_redisops.core.server import Server, get_server
 
 _PACKAGE = Path(__file__).parent.parent
 _INCLUDE = re.compile(r"^--#include (\S+)$", re.MULTILINE)
-_sources: dict[Argument, str] = {}
 
 
 class Command(Request):
@@ -32,10 +31,6 @@ class Command(Request):
             raise reply
         return reply
 
-    def with_source(self) -> "Command":
-        """This script call, for a server that has not seen the script yet."""
-        return Command("EVAL", _sources[self.args[1]], *self.args[2:], repeatable=self.repeatable)
-
 
 class Script:
     """A `.lua` file, named by its path in the package. A `--#include path` line pulls in another."""
@@ -46,7 +41,7 @@ class Script:
         source = _read(path)
         self.sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest().encode()
         self.repeatable = repeatable
-        _sources[self.sha] = source
+        script_sources[self.sha] = source
 
     def __call__(self, keys: Sequence[str], *args: Argument) -> Command:
         command = Command.__new__(Command)  # Twice as quick as passing the arguments on.

@@ -28,7 +28,8 @@ _REACHING_OPTIONS = {
     "client_name",
 }
 _URL_FORMS = (
-    "redis://host:port/db, rediss://..., unix:///path or redis+sentinel://host:port,host:port/service/db"
+    "redis://host:port/db, rediss://..., unix:///path, redis+sentinel://host:port,host:port/service/db "
+    "or redis+cluster://host:port,host:port"
 )
 
 
@@ -49,6 +50,7 @@ class Endpoint:
     max_connections: int
     sentinels: tuple[tuple[str, int], ...] = ()
     sentinel_options: dict[str, Any] = field(default_factory=dict)
+    cluster_seeds: tuple[tuple[str, int], ...] = ()
 
 
 def parse_endpoint(
@@ -70,15 +72,17 @@ def _parse(url: str, cache_options: Mapping[str, Any]) -> Endpoint:
     scheme = scheme.lower()
     sentinels = tuple((host, int(port)) for host, port in cache_options.get("SENTINELS", ()))
     service = None
-    if scheme.endswith("+sentinel"):
-        scheme = scheme.removesuffix("+sentinel")
-        addresses, _, rest = rest.partition("/")
-        credentials, at, addresses = addresses.rpartition("@")
-        nodes = [urlsplit(f"//{address.strip()}") for address in addresses.split(",")]
-        sentinels = tuple((node.hostname or "localhost", node.port or 26379) for node in nodes)
-        if not re.match(r"[^/?]", rest):
-            raise ValueError("no service name")
-        rest = credentials + at + rest
+    scheme, _, kind = scheme.partition("+")
+    seeds: tuple[tuple[str, int], ...] = ()
+    if kind:
+        authority, rest = re.split(r"(?=[/?]|$)", rest, maxsplit=1)
+        credentials, at, listed = authority.rpartition("@")
+        if kind == "cluster":
+            seeds, rest = _addresses(listed, 6379), credentials + at + listed.partition(",")[0] + rest
+        elif kind == "sentinel" and re.match(r"/[^/?]", rest):
+            sentinels, rest = _addresses(listed, 26379), credentials + at + rest[1:]
+        else:
+            raise ValueError("an unknown scheme, or no service name")
     parts = urlsplit(f"{scheme}://{rest}")
     if parts.fragment or not re.fullmatch(r"/.+" if scheme == "unix" else r"/?[0-9]*/?", parts.path):
         raise ValueError("the path is not a database number or a socket")
@@ -107,7 +111,12 @@ def _parse(url: str, cache_options: Mapping[str, Any]) -> Endpoint:
             "password": given.get("sentinel_password"),
         }
     timeout = options.TIMEOUT or float(given.get("socket_timeout") or DEFAULT_TIMEOUT)
-    return Endpoint(reaching, tls, timeout, options.MAX_CONNECTIONS, sentinels, sentinel_options)
+    return Endpoint(reaching, tls, timeout, options.MAX_CONNECTIONS, sentinels, sentinel_options, seeds)
+
+
+def _addresses(listed: str, default_port: int) -> tuple[tuple[str, int], ...]:
+    nodes = [urlsplit(f"//{address.strip()}") for address in listed.split(",")]
+    return tuple((node.hostname or "localhost", node.port or default_port) for node in nodes)
 
 
 def cache_endpoint(location: object, cache_options: Mapping[str, Any], source: str) -> Endpoint | None:

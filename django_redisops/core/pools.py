@@ -18,6 +18,7 @@ UNLIMITED = 1_000_000_000
 _CUT = (redis.ConnectionError, ConnectionError)
 
 Argument = str | bytes | int | float
+script_sources: dict[Argument, str] = {}
 
 
 class Request:
@@ -31,6 +32,10 @@ class Request:
     def __init__(self, *args: Argument, repeatable: bool = False) -> None:
         self.args = args
         self.repeatable = repeatable
+
+    def with_source(self) -> "Request":
+        """This script call, for a server that has not seen the script yet."""
+        return Request("EVAL", script_sources[self.args[1]], *self.args[2:], repeatable=self.repeatable)
 
 
 def _pack(requests: Sequence[Request]) -> bytes:

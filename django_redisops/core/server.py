@@ -1,169 +1,61 @@
-"""One Redis deployment as this process sees it: its pools, its breaker, and what its errors mean."""
+"""A Redis deployment: one node, a master found through Sentinel, or a Cluster."""
 
-import asyncio
 import os
-import ssl
 import threading
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
 
-import redis
 from django.core.exceptions import ImproperlyConfigured
-from redis.exceptions import NoScriptError
 
 from django_redisops import conf
-from django_redisops.core.breaker import Breaker
+from django_redisops.core.cluster import SLOTS, Cluster
+from django_redisops.core.driver import Op
 from django_redisops.core.endpoint import NOT_CONFIGURED_HINT, Endpoint, configured_endpoint
-from django_redisops.core.links import CONNECTION_ERRORS
-from django_redisops.core.pools import UNLIMITED, AsyncPool, Pool, Request
-from django_redisops.exceptions import RedisOutage, RedisUnavailable
-
-if TYPE_CHECKING:
-    from django_redisops.core.commands import Command
-
-# A ResponseError escapes a pool only from the handshake, as for a database number out of range.
-FAILURES = (*CONNECTION_ERRORS, redis.ResponseError)
-
-_PING = Request("PING", repeatable=True)
-_CANNOT_SERVE = {
-    redis.exceptions.OutOfMemoryError: "Redis is out of memory.",
-    redis.exceptions.ReadOnlyError: "Redis is a read-only replica.",
-    redis.exceptions.MasterDownError: "Redis is a replica that lost its master.",
-    redis.exceptions.ClusterDownError: "The Redis cluster is down.",
-    "BUSY": "Redis is busy with a long script.",
-    "MISCONF": "Redis refuses writes because it cannot save to disk.",
-    "NOREPLICAS": "Redis refuses writes because too few replicas are connected.",
-}
+from django_redisops.core.node import PING, Node, Send
+from django_redisops.exceptions import RedisUnavailable
 
 
-def describe(error: BaseException) -> str:
-    """The cause in our own words, since redis-py's messages carry addresses."""
-    if isinstance(error, redis.AuthenticationError | redis.AuthenticationWrongNumberOfArgsError):
-        return "Redis authentication failed: the username or password is wrong or missing."
-    if isinstance(error, redis.TimeoutError | TimeoutError):
-        return "Redis timed out."
-    if isinstance(error, redis.BusyLoadingError):
-        return "Redis is still loading its data."
-    if isinstance(error, redis.sentinel.MasterNotFoundError):
-        return "No Sentinel named a master: check the service name and the Sentinels' addresses and password."
-    if isinstance(error, redis.ResponseError):
-        return f"Redis refused the connection's set-up: {error}."
-    cause = error.__cause__ or error.__context__ or error
-    if isinstance(cause, ssl.SSLError):
-        return f"The TLS connection to Redis failed: {cause.reason}."
-    if isinstance(cause, OSError) and cause.errno:
-        return f"Redis is unreachable: {os.strerror(cause.errno) if cause.errno > 0 else cause.strerror}."
-    if "max number of clients" in str(error):
-        return "Redis has reached its limit of clients."
-    return "Redis closed the connection."
+class Server(Node):
+    """It is the node that the endpoint names, until that turns out to be one of several in a Cluster."""
 
+    cluster: Cluster | None = None
+    _has_asked_for_nodes = False
 
-class Server:
     def __init__(self, endpoint: Endpoint) -> None:
-        self.endpoint = endpoint
-        self.breaker = Breaker(self._ping)
-        self.round_trips = 0
-        self.pool = Pool(endpoint, endpoint.max_connections)
-        # Waiting callers must not starve the commands that would end their wait.
-        self.blocking_pool = Pool(endpoint, UNLIMITED)
-        self._async_pools: dict[asyncio.AbstractEventLoop, tuple[AsyncPool, AsyncPool]] = {}
+        super().__init__(endpoint)
+        if endpoint.cluster_seeds:
+            self._follows_redirects()
 
-    def send(self, commands: "Sequence[Command]", block: float = 0) -> list[Any]:
-        """One round trip. A command's own error is returned in place of its reply."""
-        self.admit()
-        try:
-            replies = (self.blocking_pool if block else self.pool).exchange(commands, block)
-        except FAILURES as error:
-            raise self.failed(error) from None
-        for reply in replies:
-            if isinstance(reply, Exception):
-                if again := self._examine(commands, replies):
-                    _fill_in(replies, again, self.send(list(again.values())))
-                break
-        self.breaker.failures = 0
-        return replies
+    def node_for(self, key: str | None) -> Op[Node]:
+        """The node that holds a key, or for None any node."""
+        return self if self.cluster is None else (yield from self.cluster.node_for(key))
 
-    async def asend(self, commands: "Sequence[Command]", block: float = 0) -> list[Any]:
-        self.admit()
-        try:
-            replies = await self.async_pool(blocking=block > 0).exchange(commands, block)
-        except FAILURES as error:
-            raise self.failed(error) from None
-        for reply in replies:
-            if isinstance(reply, Exception):
-                if again := self._examine(commands, replies):
-                    _fill_in(replies, again, await self.asend(list(again.values())))
-                break
-        self.breaker.failures = 0
-        return replies
-
-    def admit(self) -> None:
-        if (outage := self.breaker.outage) and not self.breaker.is_probing_thread():
-            raise RedisOutage(outage)
-        self.round_trips += 1
-
-    def failed(self, error: BaseException) -> RedisUnavailable:
-        reason = describe(error)
-        if self.endpoint.sentinels:
-            self._drop_idle_connections()
-        if not self.breaker.is_probing_thread():
-            self.breaker.record_failure(reason)
-        return RedisUnavailable(reason)
-
-    def async_pool(self, *, blocking: bool) -> AsyncPool:
-        loop = asyncio.get_running_loop()
-        pools = self._async_pools.get(loop)
-        if pools is None:
-            for other in list(self._async_pools):
-                if other.is_closed():
-                    self._async_pools.pop(other, None)
-            pools = self._async_pools[loop] = (
-                AsyncPool(self.endpoint, self.endpoint.max_connections),
-                AsyncPool(self.endpoint, UNLIMITED),
-            )
-        return pools[blocking]
+    def masters(self) -> Op[list[Node]]:
+        if self.cluster is None and not self._has_asked_for_nodes:
+            (slots,) = yield Send(self, (SLOTS,))
+            if isinstance(slots, RedisUnavailable):
+                raise slots
+            if isinstance(slots, list) and len({tuple(span[2][:2]) for span in slots}) > 1:
+                self._follows_redirects()
+            self._has_asked_for_nodes = True
+        return [self] if self.cluster is None else (yield from self.cluster.masters())
 
     def close(self) -> None:
-        self.breaker.retire()
-        self._drop_idle_connections()
+        super().close()
+        if self.cluster is not None:
+            self.cluster.close()
 
-    def _examine(self, commands: "Sequence[Command]", replies: list[Any]) -> "dict[int, Command]":
-        """Translate "cannot serve" errors in place. Returns what to send again, by position."""
-        again = {}
-        for index, reply in enumerate(replies):
-            if not isinstance(reply, Exception):
-                continue
-            if isinstance(reply, redis.ConnectionError):  # Such as LOADING or NOAUTH.
-                self._drop_idle_connections()
-                raise self.failed(reply)
-            if isinstance(reply, NoScriptError):
-                again[index] = commands[index].with_source()
-            elif reason := _CANNOT_SERVE.get(type(reply)) or _CANNOT_SERVE.get(str(reply).partition(" ")[0]):
-                replies[index] = RedisUnavailable(reason)
-                if isinstance(reply, redis.ReadOnlyError):
-                    self._drop_idle_connections()  # After a failover, new connections find the new master.
-        return again
-
-    def _drop_idle_connections(self) -> None:
-        self.pool.close()
-        self.blocking_pool.close()
-        for pools in list(self._async_pools.values()):
-            for pool in pools:
-                pool.stale = True
+    def _follows_redirects(self) -> bool:
+        if self.cluster is None:
+            self.cluster = Cluster(self)
+            # Replaced rather than wrapped, so that a lone node pays nothing for routing.
+            self.send, self.asend = self.cluster.send, self.cluster.asend  # type: ignore[method-assign]
+            self._drop_idle_connections()
+        return True
 
     def _ping(self) -> None:
-        try:
-            (reply,) = self.pool.exchange((_PING,))
-        except FAILURES as error:
-            raise self.failed(error) from None
-        if isinstance(reply, Exception) and not isinstance(reply, redis.exceptions.NoPermissionError):
-            self.pool.close()
-            raise RedisUnavailable(describe(reply))
-
-
-def _fill_in(replies: list[Any], positions: Iterable[int], later: list[Any]) -> None:
-    for position, reply in zip(positions, later, strict=True):
-        replies[position] = reply
+        if self.cluster is None:
+            super()._ping()
+        else:
+            self.send((PING,))
 
 
 _servers: list[Server] = []

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import redis
 
+from django_redisops.core.driver import INTERRUPTIONS, Op, Step, arun, run
 from django_redisops.core.links import Link, pack_command
-from django_redisops.core.operations import INTERRUPTIONS, Op, Step, arun, run
-from django_redisops.core.server import FAILURES, Server, get_server
+from django_redisops.core.node import FAILURES, Node
+from django_redisops.core.server import Server, get_server
 from django_redisops.exceptions import RedisUnavailable
 
 
@@ -28,7 +29,7 @@ class Subscription:
     After RedisUnavailable the subscription is closed, and may be opened again.
     """
 
-    _server: Server
+    _node: Node
     _pool: Any
 
     def __init__(self, channel: str, *, sharded: bool = False) -> None:
@@ -54,16 +55,19 @@ class Subscription:
         yield from self._requesting(self._subscribe)
 
     def _connect(self, server: Server | None) -> None:
-        self._server = server or get_server()
-        self._server.admit()
-        self._pool = self._server.blocking_pool
-        self._link = self._pool.reuse() or Link(self._server.endpoint)
+        self._node = run(self._finding_node(server))
+        self._node.admit()
+        self._pool = self._node.blocking_pool
+        self._link = self._pool.reuse() or Link(self._node.endpoint)
 
     async def _aconnect(self, server: Server | None) -> None:
-        self._server = server or get_server()
-        self._server.admit()
-        self._pool = self._server.async_pool(blocking=True)
+        self._node = await arun(self._finding_node(server))
+        self._node.admit()
+        self._pool = self._node.async_pool(blocking=True)
         self._link = self._pool.reuse() or await self._pool.connect()
+
+    def _finding_node(self, server: Server | None) -> Op[Node]:
+        return (server or get_server()).node_for(self._channel if self._subscribe == b"ssubscribe" else None)
 
     def _receiving(self, timeout: float) -> Op[bytes | None]:
         try:
@@ -75,7 +79,7 @@ class Subscription:
         return reply[-1]
 
     def _closing(self) -> Op[None]:
-        if self._link is not None and not self._server.breaker.failures:  # Else a goodbye may time out too.
+        if self._link is not None and not self._node.breaker.failures:  # Else a goodbye may time out too.
             with contextlib.suppress(RedisUnavailable):
                 yield from self._guarded(self._requesting(self._unsubscribe))
                 self._pool.give_back(self._link)
@@ -84,7 +88,7 @@ class Subscription:
 
     def _requesting(self, verb: bytes) -> Op[None]:
         request = pack_command((verb, self._channel))
-        while (yield from self._reading(request, self._server.endpoint.timeout))[0] != verb:
+        while (yield from self._reading(request, self._node.endpoint.timeout))[0] != verb:
             request = b""
 
     def _reading(self, request: bytes, timeout: float) -> Op[list[Any]]:
@@ -102,7 +106,7 @@ class Subscription:
         except INTERRUPTIONS as error:
             self._drop_link()
             if isinstance(error, FAILURES):
-                raise self._server.failed(error) from None
+                raise self._node.failed(error) from None
             raise
 
     def _drop_link(self) -> None:

@@ -16,10 +16,11 @@ import redis
 from django.db import connections
 
 from django_redisops.core.commands import Command
+from django_redisops.core.driver import Op, Sleep
 from django_redisops.core.endpoint import redis_is_configured
 from django_redisops.core.keys import key_part, key_prefix
-from django_redisops.core.operations import Blocking, Op, Pipeline, Sleep
 from django_redisops.core.server import Server, get_server
+from django_redisops.core.steps import Blocking, Pipeline
 from django_redisops.exceptions import RedisUnavailable
 
 BURST_SECONDS = 0.005  # Commits this close together share a wake-up.

@@ -10,7 +10,7 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
 from django_redisops import conf
-from django_redisops.core import Server, keys, redis_is_configured, run
+from django_redisops.core import Server, keys, run
 from django_redisops.core.private_dir import local_directory
 from django_redisops.core.scanning import delete_matching
 from django_redisops.core.server import close_server, known_servers
@@ -41,6 +41,5 @@ def clean_slate() -> None:
                 close_server(server)  # One test's outage must not leave the breaker open for the next.
             _round_trips_when_clean[server] = server.round_trips
     with contextlib.suppress(ImproperlyConfigured):
-        if not redis_is_configured():
-            shutil.rmtree(local_directory(), ignore_errors=True)
+        shutil.rmtree(local_directory(), ignore_errors=True)
     conf.reset()

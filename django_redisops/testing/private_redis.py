@@ -23,6 +23,8 @@ def free_port() -> int:
 class PrivateRedis:
     """Runs `redis-server` or `valkey-server` from PATH, with extra command-line `arguments`."""
 
+    ready_line = b"eady to accept connections"
+
     def __init__(self, *arguments: str) -> None:
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
@@ -42,17 +44,21 @@ class PrivateRedis:
         self.stop(keep_data=False)
         shutil.rmtree(self.directory)
 
+    def command(self, program: str) -> list[str]:
+        return [program, "--bind", "127.0.0.1", "--port", str(self.port), "--save", "", *self._arguments]
+
     def start(self) -> None:
         program = shutil.which("redis-server") or shutil.which("valkey-server")
         if program is None:
             raise RuntimeError("A private Redis needs redis-server or valkey-server on PATH.")
         log = self.directory / "log"
-        command = [program, "--bind", "127.0.0.1", "--port", str(self.port), "--save", "", *self._arguments]
         with log.open("wb") as output:
-            self._process = subprocess.Popen(command, cwd=self.directory, stdout=output, stderr=output)
+            self._process = subprocess.Popen(
+                self.command(program), cwd=self.directory, stdout=output, stderr=output
+            )
         deadline = time.monotonic() + START_TIMEOUT
         # The log shows that this server took the port; a connection could be to somebody else's.
-        while b"eady to accept connections" not in log.read_bytes():
+        while self.ready_line not in log.read_bytes():
             if self._process.poll() is not None or time.monotonic() > deadline:
                 self.stop(keep_data=False)
                 raise RuntimeError(f"Redis did not start:\n{log.read_text()}")

@@ -1,57 +1,12 @@
-"""The steps an operation can yield, and the two drivers that perform them."""
+"""Steps that an operation can yield, besides single commands."""
 
-import asyncio
-import time
-from collections.abc import Awaitable, Callable, Generator, Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from asgiref.sync import sync_to_async
 
 from django_redisops.core.commands import Command
 from django_redisops.core.server import Server, get_server
-
-T = TypeVar("T")
-
-# What an operation catches to clean up. It leaves out GeneratorExit, after which it may yield no step.
-INTERRUPTIONS = (Exception, asyncio.CancelledError, KeyboardInterrupt, SystemExit)
-
-
-class Step(Protocol):
-    def perform(self, server: Server | None, /) -> Any: ...
-
-    def aperform(self, server: Server | None, /) -> Awaitable[Any]: ...
-
-
-Op = Generator[Step, Any, T]
-
-
-def run(operation: Op[T], server: Server | None = None) -> T:
-    """Perform an operation's steps. A step's error is raised inside the operation."""
-    try:
-        step = next(operation)
-        while True:
-            try:
-                result = step.perform(server)
-            except INTERRUPTIONS as error:
-                step = operation.throw(error)
-            else:
-                step = operation.send(result)
-    except StopIteration as finished:
-        return finished.value
-
-
-async def arun(operation: Op[T], server: Server | None = None) -> T:
-    try:
-        step = next(operation)
-        while True:
-            try:
-                result = await step.aperform(server)
-            except INTERRUPTIONS as error:
-                step = operation.throw(error)
-            else:
-                step = operation.send(result)
-    except StopIteration as finished:
-        return finished.value
 
 
 class Pipeline:
@@ -88,17 +43,6 @@ class Blocking:
 
     async def aperform(self, server: Server | None = None) -> Any:
         return raise_first_error(await (server or get_server()).asend((self.command,), self.seconds))[0]
-
-
-class Sleep:
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-
-    def perform(self, server: Server | None = None) -> None:
-        time.sleep(self.seconds)
-
-    async def aperform(self, server: Server | None = None) -> None:
-        await asyncio.sleep(self.seconds)
 
 
 class SyncCall:
