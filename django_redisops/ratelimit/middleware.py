@@ -7,6 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django_redisops.core import arun, run
 from django_redisops.exceptions import TemporarilyUnavailable
 from django_redisops.ratelimit.admission import Admission, service_unavailable
+from django_redisops.sessions.scope import SessionBusy, SessionUnavailable
 
 
 class RateLimitMiddleware:
@@ -47,4 +48,8 @@ class RateLimitMiddleware:
         return await arun(request._redisops_admit(request, view))
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
-        return service_unavailable(request, error) if isinstance(error, TemporarilyUnavailable) else None
+        if isinstance(error, TemporarilyUnavailable) and not isinstance(
+            error, SessionBusy | SessionUnavailable
+        ):
+            return service_unavailable(request, error)
+        return None

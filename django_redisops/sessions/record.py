@@ -72,7 +72,7 @@ class Record:
             self._unlocked()
             raise
         if reply == LINE_IS_FULL:
-            raise LockTimeout(f"{most} other requests are already waiting for this session.")
+            raise LockTimeout(f"At least {most} other requests are already waiting for this session.")
         if isinstance(reply, int):
             raise LockTimeout(f"Another request still held this session after {wait:g} s.")
         self._accept(reply)

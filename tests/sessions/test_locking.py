@@ -285,3 +285,15 @@ def test_a_public_response_does_not_carry_the_cookie(browser, monkeypatch):
     assert browser.request(lambda request: read(request) or public).cookies == {}
     monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
     assert (browser.request(lambda request: "untouched").cookies, browser.is_locked) == ({}, False)
+
+
+def test_a_burst_may_overrun_the_limit_of_waiters_up_to_a_point(browser, configure):
+    configure(SESSION_LOCK_MAX_WAITERS=5)
+    finish = browser.pause_after_reading()
+    browser.redis.pexpire(
+        browser.keys[1], 60_000
+    )  # However slowly the test runs, the holder has only just begun.
+    responses = [browser.start(increment) for _ in range(25)]
+    eventually(lambda: sum(response.done() for response in responses) == 5)
+    finish()
+    assert sorted(response.result().status_code for response in responses) == [200] * 20 + [503] * 5

@@ -4,7 +4,6 @@
 --#include core/clock.lua
 
 local RESERVATION_MS = 500
-local LINE_IS_FULL = -1
 
 -- Returns the first waiter. One that no longer listens has died, and is dropped.
 local function tell_first(lock, waiters, sleep_ms)
@@ -32,24 +31,20 @@ local function leave_line(lock, waiters, token)
   end
 end
 
--- Returns nil once `token` holds the lock; else LINE_IS_FULL, or the milliseconds left of the lease.
+-- Returns nil once `token` holds the lock; else the milliseconds left of the lease.
 -- With `wait_ms` above zero the caller joins the line, or stays in it; with zero it leaves.
-local function acquire(lock, waiters, token, lease_ms, wait_ms, max_waiters)
+local function acquire(lock, waiters, token, lease_ms, wait_ms)
   local holder = redis.call('EXISTS', lock, waiters) > 0 and (redis.call('GET', lock) or hand_on(lock, waiters))
   if not holder or holder == token then
     redis.call('SET', lock, token, 'PX', lease_ms)
     if holder then tell_first(lock, waiters, lease_ms) end
     return nil
   end
-  wait_ms = tonumber(wait_ms)
-  if wait_ms == 0 then
+  if wait_ms == '0' then
     leave_line(lock, waiters, token)
   else
-    if not redis.call('ZSCORE', waiters, token) then
-      if max_waiters and redis.call('ZCARD', waiters) >= tonumber(max_waiters) then return LINE_IS_FULL end
-      redis.call('ZADD', waiters, now_us(), token)
-    end
-    if redis.call('PTTL', waiters) < wait_ms then redis.call('PEXPIRE', waiters, wait_ms) end
+    redis.call('ZADD', waiters, 'NX', now_us(), token)
+    if redis.call('PTTL', waiters) < tonumber(wait_ms) then redis.call('PEXPIRE', waiters, wait_ms) end
   end
   return math.max(redis.call('PTTL', lock), 1)
 end
