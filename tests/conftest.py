@@ -1,9 +1,12 @@
+import asyncio
 import os
 
 import hypothesis
 import pytest
 import redis
+from asgiref.sync import sync_to_async
 from django.conf import settings as django_settings
+from django.db import connections
 
 from django_redisops import conf
 from django_redisops.testing import PrivateRedis
@@ -44,6 +47,13 @@ def django_db_modify_db_settings(tmp_path_factory):
     with private_postgres("fsync=off") as address:
         django_settings.DATABASES["default"].update(address)
         yield
+
+
+@pytest.fixture(scope="session")
+def django_db_setup(django_db_setup):
+    yield
+    # Async code under `asyncio.run` queries from a thread that outlives the tests.
+    asyncio.run(sync_to_async(connections.close_all)())
 
 
 @pytest.fixture

@@ -1,0 +1,9 @@
+"""Visits on their way to SQL: `[user id, Unix time]`, debounced by user."""
+
+from django_redisops.queues import Queue
+from django_redisops.visits.writing import write_visits
+
+ROLE = "visits"
+
+queue = Queue("redisops.visits", store="redis", retries=[1, 10, 60], retry_forever=True, lease=10, role=ROLE)
+queue.batch_handler(size=2000)(write_visits)

@@ -1,0 +1,1 @@
+from tests.support.stack import whole_stack  # noqa: F401
