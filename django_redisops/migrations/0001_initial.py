@@ -48,6 +48,18 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="RealtimeChannel",
+            fields=[
+                ("digest", models.CharField(max_length=32, primary_key=True, serialize=False)),
+                ("name", models.TextField()),
+                ("head", models.BigIntegerField()),
+            ],
+            options={
+                "db_table": "redisops_realtime_channel",
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="Lease",
             fields=[
                 (
@@ -179,6 +191,51 @@ class Migration(migrations.Migration):
                 "default_permissions": (),
                 "constraints": [
                     models.UniqueConstraint(fields=("queue", "minute"), name="redisops_queue_minute_key")
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="RealtimeDeferred",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("channel", models.CharField(max_length=32)),
+                ("channel_name", models.TextField()),
+                ("name", models.TextField()),
+                ("data", models.TextField()),
+                ("at_us", models.BigIntegerField()),
+            ],
+            options={
+                "db_table": "redisops_realtime_deferred",
+                "default_permissions": (),
+                "indexes": [models.Index(fields=["channel", "id"], name="redisops_realtime_waiting")],
+            },
+        ),
+        migrations.CreateModel(
+            name="RealtimeEvent",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("channel", models.CharField(max_length=32)),
+                ("seq", models.BigIntegerField()),
+                ("name", models.TextField()),
+                ("data", models.TextField()),
+                ("size", models.IntegerField()),
+                ("at_us", models.BigIntegerField()),
+            ],
+            options={
+                "db_table": "redisops_realtime_event",
+                "default_permissions": (),
+                "constraints": [
+                    models.UniqueConstraint(fields=("channel", "seq"), name="redisops_realtime_seq")
                 ],
             },
         ),

@@ -1,6 +1,7 @@
 from django_redisops.models.leases import Lease, LeaseMember
 from django_redisops.models.outbox import OutboxCheckpoint, OutboxMessage
 from django_redisops.models.queues import QueueMessage, QueueMinute
+from django_redisops.models.realtime import RealtimeChannel, RealtimeDeferred, RealtimeEvent
 from django_redisops.models.visits import LastVisit
 
 __all__ = [
@@ -11,4 +12,7 @@ __all__ = [
     "OutboxMessage",
     "QueueMessage",
     "QueueMinute",
+    "RealtimeChannel",
+    "RealtimeDeferred",
+    "RealtimeEvent",
 ]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from django_redisops.conf import whole_number
 from django_redisops.outbox.retention import prune_delivered
 from django_redisops.queues import DeadLetters, usable_queues
+from django_redisops.realtime.retention import prune_history
 
 BATCH_SIZE = 5000
 
@@ -17,6 +18,7 @@ def _prune_dead_letters(batch_size: int) -> Iterator[int]:
 PRUNERS: dict[str, Callable[[int], Iterator[int]]] = {
     "outbox": prune_delivered,
     "dead": _prune_dead_letters,
+    "realtime": prune_history,
 }
 
 

@@ -1,0 +1,64 @@
+"""Telling hubs how far channels have come: an outbox row, then an entry in a short Redis Stream.
+
+A notification is a hint. It may be late, lost or wrong, and a hub believes only SQL.
+"""
+
+from collections.abc import Mapping
+
+from django_redisops import outbox
+from django_redisops.core import (
+    Blocking,
+    Command,
+    Op,
+    Pipeline,
+    key_part,
+    key_prefix,
+    payloads,
+    raise_first_error,
+    redis_is_configured,
+)
+
+KIND = "realtime"
+STREAM_ENTRIES = 1000
+STREAM_SECONDS = 3600
+CHANNELS_PER_ENTRY = 200
+ENTRIES_PER_READ = 50
+BLOCK_SECONDS = 5
+START = b"0"
+
+
+def stream_key(using: str) -> str:
+    return f"{key_prefix()}realtime:{{{key_part(using)}}}"
+
+
+def enqueue(using: str, heads: Mapping[str, int]) -> None:
+    if redis_is_configured():
+        outbox.enqueue(f"{KIND}:hubs", KIND, {"heads": heads}, using=using)
+
+
+class Notifier(outbox.Destination):
+    keeps_order = False
+
+    def deliver(self, batch: outbox.Batch) -> None:
+        if not redis_is_configured():
+            return
+        latest: dict[str, int] = {}
+        for message in batch.messages:
+            latest.update(payloads.loads(message.data)["heads"])
+        key, heads, commands = stream_key(self.using), list(latest.items()), []
+        for start in range(0, len(heads), CHANNELS_PER_ENTRY):
+            entry = payloads.dumps(dict(heads[start : start + CHANNELS_PER_ENTRY]))
+            trim = ("MAXLEN", "~", STREAM_ENTRIES)
+            commands.append(Command("XADD", key, *trim, "*", "heads", entry, repeatable=True))
+        commands.append(Command("EXPIRE", key, STREAM_SECONDS, repeatable=True))
+        raise_first_error(Pipeline(commands).perform())
+
+
+def reading(using: str, place: bytes) -> Op[tuple[bytes, list[tuple[str, int]]]]:
+    """Wait for entries after `place`. The result is the new place, and pairs of digest and head."""
+    limits = ("COUNT", ENTRIES_PER_READ, "BLOCK", BLOCK_SECONDS * 1000)
+    read = Command("XREAD", *limits, "STREAMS", stream_key(using), place, repeatable=True)
+    if not (streams := (yield Blocking(read, BLOCK_SECONDS))):
+        return place, []
+    entries = streams[0][1]
+    return entries[-1][0], [pair for _, fields in entries for pair in payloads.loads(fields[1]).items()]
