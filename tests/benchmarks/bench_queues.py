@@ -15,7 +15,8 @@ from django.core.management import call_command
 from django.db import connection
 from pgqueuer.types import QueueExecutionMode
 
-from django_redisops.queues import Queue, consumers, unregister
+from django_redisops.queues import DeadLetters, Queue, consumers, queue_stats, unregister
+from django_redisops.queues.failures import fail
 from django_redisops.workers import Worker
 from tests.support.waiting import eventually
 
@@ -112,7 +113,11 @@ def test_a_backlog_of_a_million(store, report):
     before = [sample(small, short) for _ in range(8)][1:]
     for _ in range(100):
         large.push_many(range(10_000))
-    after = [sample(large, long) for _ in range(8)][1:]
+    after = []
+    for index in range(7):
+        after.append(sample(large, long))
+        if store == "redis":  # Its queues share nothing, so they can take turns.
+            before[index] = sample(small, short)
     name = f"job behind a million, {store} store"
     report.compare(name, ours=after, peer="no backlog", theirs=before, target=0.83)
 
@@ -129,6 +134,28 @@ def test_a_backlog_of_a_million(store, report):
     )
     assert growth < 256 * 1024
     report.assert_targets_met()
+
+
+@pytest.mark.parametrize("store", ["sql", "redis"])
+def test_a_hundred_thousand_dead_letters(store, report):
+    queue = Queue("doomed", store=store, register=False)
+    started = time.perf_counter()
+    queue.push_many(range(100_000))
+    pushed = time.perf_counter() - started
+    kept = queue.store_for(None)
+    while messages := kept.claim(0, 1000, 1):
+        error = f"Error{'abcde'[messages[0].number % 5]}"
+        kept.settle([], [fail(message, error, "a line\n" * 100, final=True) for message in messages], 1)
+    dead, started = DeadLetters(queue), time.perf_counter()
+    assert dead.count() == sum(group.count for group in dead.groups()) == queue_stats(queue).dead == 100_000
+    assert len(dead.page(offset=50_000)) == 50
+    read = time.perf_counter()
+    assert dead.retry() == 100_000
+    report.note(
+        f"100,000 messages, {store} store: pushed in {pushed:.2f} s; as dead letters, counted, grouped and"
+        f" paged in {read - started:.2f} s, and retried in {time.perf_counter() - read:.2f} s"
+    )
+    assert read - started < 1
 
 
 @pytest.mark.parametrize("store", ["sql", "redis"])

@@ -36,7 +36,9 @@ for _, ticket in ipairs(tickets) do
   taken = taken + 1
   if room < 0 then break end
 end
-redis.call('ZREM', ready, unpack(tickets, 1, taken))
+-- By rank, the cost does not grow with the backlog.
+local first = redis.call('ZRANK', ready, tickets[ARGV[4] == 'lifo' and taken or 1])
+redis.call('ZREMRANGEBYRANK', ready, first, first + taken - 1)
 if #leases == 0 then return 0 end
 redis.call('ZADD', running, unpack(leases))
 return claimed
