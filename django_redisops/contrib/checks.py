@@ -1,5 +1,6 @@
-"""Connects the adapters when apps are loaded, without importing the libraries they adapt."""
+"""Connects the adapters when apps are loaded, and only if the libraries they adapt are installed."""
 
+from importlib import import_module
 from importlib.util import find_spec
 
 from django_redisops.core.sql_leases import PartitionLeases
@@ -14,3 +15,5 @@ def _celery_broker(leases: PartitionLeases) -> Destination:
 
 if find_spec("celery"):
     register_destination("celery", _celery_broker)
+if find_spec("django.tasks") or find_spec("django_tasks"):
+    import_module("django_redisops.contrib.tasks.checks")

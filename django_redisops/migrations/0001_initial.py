@@ -239,4 +239,19 @@ class Migration(migrations.Migration):
                 ],
             },
         ),
+        migrations.CreateModel(
+            name="TaskRecord",
+            fields=[
+                ("id", models.CharField(max_length=32, primary_key=True, serialize=False)),
+                ("status", models.CharField(max_length=16)),
+                ("payload", models.TextField()),
+                ("progress", models.TextField()),
+                ("expires_us", models.BigIntegerField(null=True)),
+            ],
+            options={
+                "db_table": "redisops_task",
+                "default_permissions": (),
+                "indexes": [models.Index(fields=["expires_us"], name="redisops_task_expiry")],
+            },
+        ),
     ]

@@ -2,6 +2,7 @@ from django_redisops.models.leases import Lease, LeaseMember
 from django_redisops.models.outbox import OutboxCheckpoint, OutboxMessage
 from django_redisops.models.queues import QueueMessage, QueueMinute
 from django_redisops.models.realtime import RealtimeChannel, RealtimeDeferred, RealtimeEvent
+from django_redisops.models.tasks import TaskRecord
 from django_redisops.models.visits import LastVisit
 
 __all__ = [
@@ -15,4 +16,5 @@ __all__ = [
     "RealtimeChannel",
     "RealtimeDeferred",
     "RealtimeEvent",
+    "TaskRecord",
 ]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from django_redisops.conf import whole_number
+from django_redisops.ops.task_pruning import prune_task_results
 from django_redisops.outbox.retention import prune_delivered
 from django_redisops.queues import DeadLetters, usable_queues
 from django_redisops.realtime.retention import prune_history
@@ -17,6 +18,7 @@ def _prune_dead_letters(batch_size: int) -> Iterator[int]:
 # Each removes rows in batches, each batch in a transaction of its own, and yields counts as it goes.
 PRUNERS: dict[str, Callable[[int], Iterator[int]]] = {
     "outbox": prune_delivered,
+    "tasks": prune_task_results,
     "dead": _prune_dead_letters,
     "realtime": prune_history,
 }

@@ -1,0 +1,121 @@
+"""Where results are kept: beside the queue, in SQL or on Redis, or nowhere."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from django_redisops.contrib.tasks.records import NOT_STARTED, Call, Progress
+from django_redisops.core import Command, Pipeline, Script, key_prefix, payloads, raise_first_error, sql
+from django_redisops.queues.databases import routed_database
+
+TABLE = "redisops_task"
+INTO = f"{TABLE} (id, status, progress, payload, expires_us)"
+FINISHED = ("SUCCESSFUL", "FAILED")
+
+_save = Script("contrib/tasks/lua/save.lua", repeatable=True)
+
+
+class Update(NamedTuple):
+    id: str
+    status: str
+    progress: str
+    payload: str  # Empty when the record is known to have it.
+
+
+class Results:
+    """Keeps nothing. Its subclasses keep a finished task for `ttl` seconds."""
+
+    def __init__(self, ttl: float, using: str | None) -> None:
+        self.ttl = ttl
+        self._using = using
+
+    def create(self, call: Call) -> None:
+        """Called after the push, so a worker may have been quicker."""
+
+    def find(self, result_id: str) -> tuple[Call, Progress] | None:
+        return None
+
+    def progress(self, ids: Sequence[str]) -> dict[str, Progress]:
+        """Of those that have a record."""
+        return {}
+
+    def save(self, updates: Sequence[Update]) -> None:
+        """Create or change records. A success is never overwritten."""
+
+
+class SqlResults(Results):
+    @property
+    def using(self) -> str:
+        return self._using or routed_database()
+
+    def create(self, call: Call) -> None:
+        insert = f"INSERT INTO {INTO} VALUES (%s, 'READY', '', %s, NULL)"
+        sql.execute(self.using, insert, [call["id"], payloads.dumps(call)])
+
+    def find(self, result_id: str) -> tuple[Call, Progress] | None:
+        rows = self._read("payload, progress", [result_id])
+        return _decode(*rows[0]) if rows else None
+
+    def progress(self, ids: Sequence[str]) -> dict[str, Progress]:
+        return {result_id: _progress(text) for result_id, text in self._read("id, progress", ids)}
+
+    def _read(self, columns: str, ids: Sequence[str]) -> list[tuple[str, str]]:
+        using = self.using
+        # In this form the planner cannot prefer the index on expiry to the primary key.
+        live = f"COALESCE(expires_us - {sql.now_us(using)}, 1) > 0"
+        marks = ",".join(["%s"] * len(ids))
+        return sql.fetch(using, f"SELECT {columns} FROM {TABLE} WHERE id IN ({marks}) AND {live}", ids)
+
+    def save(self, updates: Sequence[Update]) -> None:
+        using = self.using
+        mysql = sql.vendor(using) == "mysql"
+        new = "VALUES({})" if mysql else "excluded.{}"
+        # MySQL assigns from left to right, so the status, which the condition reads, comes last.
+        values = {name: new.format(name) for name in ("payload", "progress", "expires_us", "status")}
+        values["payload"] = f"COALESCE(NULLIF({values['payload']}, ''), {TABLE}.payload)"
+        if mysql:
+            assign = ", ".join(
+                f"{name} = IF({TABLE}.status <> 'SUCCESSFUL', {value}, {name})"
+                for name, value in values.items()
+            )
+            suffix = f"ON DUPLICATE KEY UPDATE {assign}"
+        else:
+            assign = ", ".join(f"{name} = {value}" for name, value in values.items())
+            suffix = f"ON CONFLICT (id) DO UPDATE SET {assign} WHERE {TABLE}.status <> 'SUCCESSFUL'"
+        # One statement cannot update a row twice, and a message that was moved can have come twice.
+        latest = sorted({update.id: update for update in updates}.values())
+        for finished, expiry in ((True, f"{sql.now_us(using)} + {int(self.ttl * 1e6)}"), (False, "NULL")):
+            rows = [update for update in latest if (update.status in FINISHED) == finished]
+            sql.insert_rows(using, INTO, f"(%s, %s, %s, %s, {expiry})", rows, suffix)
+
+
+class RedisResults(Results):
+    def create(self, call: Call) -> None:
+        Command("HSETNX", _key(call["id"]), "payload", payloads.dumps(call), repeatable=True).perform()
+
+    def find(self, result_id: str) -> tuple[Call, Progress] | None:
+        return _decode(*Command("HMGET", _key(result_id), "payload", "progress", repeatable=True).perform())
+
+    def progress(self, ids: Sequence[str]) -> dict[str, Progress]:
+        reads = [Command("HGET", _key(result_id), "progress", repeatable=True) for result_id in ids]
+        texts = raise_first_error(Pipeline(reads).perform(None))
+        return {result_id: _progress(text) for result_id, text in zip(ids, texts, strict=True) if text}
+
+    def save(self, updates: Sequence[Update]) -> None:
+        ttl_ms = max(1, int(self.ttl * 1000))
+        arguments = [
+            value for update in updates for value in (*update[1:], ttl_ms if update.status in FINISHED else 0)
+        ]
+        if updates:
+            _save([_key(update.id) for update in updates], *arguments).perform()
+
+
+def _key(result_id: str) -> str:
+    return f"{key_prefix()}{{tasks}}:{result_id}"
+
+
+def _progress(text: str | bytes | None) -> Progress:
+    return payloads.loads(text) if text else NOT_STARTED
+
+
+def _decode(payload: str | bytes | None, progress: str | bytes | None) -> tuple[Call, Progress] | None:
+    return (payloads.loads(payload), _progress(progress)) if payload else None

@@ -1,0 +1,75 @@
+"""The handler of every task queue."""
+
+import contextlib
+import inspect
+from collections.abc import Awaitable
+from typing import Any
+
+from django.db import Error as DatabaseFailure
+
+from django_redisops.contrib.tasks.api import TaskContext, TaskResult, normalize_json, signals
+from django_redisops.contrib.tasks.recording import Attempt, Recorder
+from django_redisops.contrib.tasks.records import build_result, restore_task
+from django_redisops.exceptions import RedisUnavailable
+from django_redisops.queues import Reject, current_message
+from django_redisops.queues.failures import format_traceback
+from django_redisops.queues.handlers import Handler
+
+
+class Runner:
+    def __init__(self, sender: type) -> None:
+        self.sender = sender
+
+    def run(self, payload: Any) -> None:
+        message = current_message()
+        store = message.store
+        assert isinstance(store, Recorder)
+        if (attempt := store.attempts.get(message)) is None:
+            raise Reject("The message is not a task.")
+        if attempt.ended:
+            return
+        task, problem = restore_task(attempt.call)
+        attempt.start()
+        result = build_result(task, attempt.call, attempt.progress)
+        signals.task_started.send_robust(self.sender, task_result=result)
+        returned = False
+        try:
+            if problem:
+                raise problem
+            value = _call(result)
+            returned = True
+            attempt.succeed(normalize_json(value))
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            final = returned or isinstance(error, Reject) or message.is_last_attempt
+            kind = f"{type(error).__module__}.{type(error).__qualname__}"
+            attempt.fail(kind, format_traceback(error), final=final)
+            if final:
+                self._announce(store, attempt, result)  # In here, Django's logger finds the exception.
+            if returned:  # The work is done, and a retry would only repeat it.
+                raise Reject(f"The return value cannot be stored: {error}") from error
+            raise
+        self._announce(store, attempt, result)
+
+    def _announce(self, store: Recorder, attempt: Attempt, result: "TaskResult[..., Any]") -> None:
+        # A receiver besides Django's logger may tell someone to fetch the result, so it cannot wait.
+        if len(signals.task_finished.receivers) > 1:
+            with contextlib.suppress(DatabaseFailure, RedisUnavailable):  # The acknowledgement tries again.
+                store.record_outcomes([attempt])
+        finished = build_result(result.task, attempt.call, attempt.progress)
+        signals.task_finished.send_robust(self.sender, task_result=finished)
+
+
+def _call(result: "TaskResult[..., Any]") -> Any:
+    context = [TaskContext(task_result=result)] if result.task.takes_context else []
+    value = result.task.func(*context, *result.args, **result.kwargs)
+    if not inspect.isawaitable(value):
+        return value
+    values = []
+
+    async def collect(awaitable: Awaitable[Any]) -> None:
+        values.append(await awaitable)
+
+    Handler(collect, None, False).call(value)  # On the event loop that all handlers share.
+    return values[0]
