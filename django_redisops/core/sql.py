@@ -67,14 +67,14 @@ def insert_rows(using: str, into: str, row: str, rows: Iterable[Sequence[Any]], 
     The caller supplies the transaction that makes several statements one change.
     """
     inserted = 0
-    for chunk in _chunks(rows):
+    for chunk in insert_chunks(rows):
         values = ",".join([row] * len(chunk))
         params = [value for values_of_row in chunk for value in values_of_row]
         inserted += execute(using, f"INSERT INTO {into} VALUES {values} {suffix}", params)
     return inserted
 
 
-def _chunks(rows: Iterable[Sequence[Any]]) -> Iterator[list[Sequence[Any]]]:
+def insert_chunks(rows: Iterable[Sequence[Any]]) -> Iterator[list[Sequence[Any]]]:
     chunk: list[Sequence[Any]] = []
     size = 0
     for row in rows:

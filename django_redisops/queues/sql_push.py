@@ -1,6 +1,7 @@
 """Inserting messages, in the caller's transaction."""
 
 import itertools
+import json
 from typing import TYPE_CHECKING, Any
 
 from django.db import IntegrityError, transaction
@@ -43,13 +44,24 @@ def push_many(store: "SqlStore", envelopes: list[Envelope]) -> int:
                 alike = _newest_of_each_key(alike)
             rows = [_values(store, envelope) for envelope in alike]
             if first.dedupe is None:
-                sql.insert_rows(store.using, INTO, template, rows, _on_conflict(store.using, first))
+                _insert(store.using, template, rows, _on_conflict(store.using, first))
                 continue
             for start in range(0, len(rows), CHUNK):
                 accepted -= _insert_unless_taken(store.using, template, rows[start : start + CHUNK])
         if any(envelope.delay_us < WAKE_WITHIN_US for envelope in envelopes):
             store.wake()
     return accepted
+
+
+def _insert(using: str, template: str, rows: list[tuple[Any, ...]], suffix: str = "") -> None:
+    if sql.vendor(using) != "postgresql":
+        sql.insert_rows(using, INTO, template, rows, suffix)
+        return
+    # The driver and the planner take far longer over a long VALUES list than over one JSON parameter.
+    fields = ("r->>0", "(r->>1)::smallint", "r->>2", "r->>3", "r->>4", "r->>5")[: len(rows[0])]
+    select = f"SELECT {template[1:-1] % fields} FROM jsonb_array_elements(%s::jsonb) r"
+    for chunk in sql.insert_chunks(rows):
+        sql.execute(using, f"INSERT INTO {INTO} {select} {suffix}", [json.dumps(chunk)])
 
 
 def _kind(envelope: Envelope) -> tuple[int, int, bool, bool]:
@@ -69,7 +81,7 @@ def _insert_unless_taken(using: str, template: str, rows: list[tuple[Any, ...]])
     """Returns how many rows were duplicates."""
     try:
         with transaction.atomic(using):
-            sql.insert_rows(using, INTO, template, rows)
+            _insert(using, template, rows)
     except IntegrityError:
         if len(rows) == 1:
             return 1

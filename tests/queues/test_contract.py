@@ -45,10 +45,10 @@ def test_first_in_first_out(declare):
     queue.push({"price": decimal.Decimal("1.10"), "text": "é%s\x00\n"})
     assert queue.push_many(range(2500)) == 2500
     assert queue.push_many([]) == 0
-    queue.push(None)
+    queue.push_many(["'\\%s\x00\ud800"])
     assert queue.depth() == 2502
     assert run_due([queue]) == 2502
-    assert queue.seen == [{"price": "1.10", "text": "é%s\x00\n"}, *range(2500), None]
+    assert queue.seen == [{"price": "1.10", "text": "é%s\x00\n"}, *range(2500), "'\\%s\x00\ud800"]
     assert (queue.depth(), queue.oldest_age()) == (0, None)
 
 
