@@ -124,6 +124,19 @@ def test_a_tracked_save(report):
             theirs=each["plain"],
             target=0.667 if times == 1 else None,
         )
+
+    def bare_insert():
+        untracked["update"]()
+        with connection.cursor() as cursor:
+            columns = "destination, lane, part, topic, event_key, data, at"
+            cursor.execute(
+                f"INSERT INTO redisops_outbox ({columns}) VALUES ('d', 'l', 0, 't', 'k', '0', NOW())"
+            )
+
+    each = race({"floor": atomically(bare_insert), "plain": atomically(untracked["update"])}, calls=100)
+    report.compare(
+        "  floor: a save and a constant INSERT", ours=each["floor"], peer="untracked", theirs=each["plain"]
+    )
     report.assert_targets_met()
 
 
@@ -142,6 +155,25 @@ def test_tracked_bulk_writes(report, rows):
     for name, each in samples.items():
         title = f"tracked {name} of {rows:,}, per row"
         report.compare(title, ours=each[Invoice], peer="untracked", theirs=each[UntrackedInvoice])
+
+
+def test_memory_of_huge_bulk_writes(report, processes):
+    rows = 200_000
+    with connection.cursor() as cursor:
+        into = f"{Invoice._meta.db_table} (status, total, address, changed)"
+        cursor.execute(f"INSERT INTO {into} SELECT 'new', 1, '', NOW() FROM generate_series(1, {rows})")
+    measure = """
+from tests.outbox.outboxapp.models import Invoice
+peak = lambda: int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
+Invoice.objects.filter(pk=0).update(status="paid")
+before = peak()
+Invoice.objects.update(status="paid")
+Invoice.objects.all().delete()
+print(peak() - before)
+"""
+    kilobytes = int(processes.python(measure).finish(timeout=150))
+    assert undelivered() == 2 * rows
+    report.note(f"tracked update and delete of {rows:,}: peak memory grew by {kilobytes / 1024:.0f} MB")
 
 
 @pytest.mark.parametrize(("size", "data", "count"), [("small", SMALL, 20_000), ("5 kB", LARGE, 3000)])

@@ -15,7 +15,7 @@ from kombu import Connection, Exchange, Queue, binding
 from django_redisops import outbox
 from django_redisops.contrib.celery.envelopes import describe, rebuild
 from django_redisops.core import payloads
-from django_redisops.models import OutboxMessage
+from django_redisops.models import Lease, OutboxMessage
 from django_redisops.testing import PrivateRedis
 from tests.outbox.celery_app import add, app, flaky, note, replaced, total, urgent
 from tests.outbox.support import receipts, start_celery_worker, start_relay, streamed, undelivered
@@ -239,6 +239,17 @@ def test_a_countdown_beyond_the_visibility_timeout_waits_in_sql_and_runs_once(pr
     row.refresh_from_db()
     assert row.delivered_at.timestamp() >= due
     assert receipts("note") == [["'ready'"], ["'later'"], ["'last'"]]
+
+
+def test_a_frozen_broker_holds_up_no_stream(processes, celery_redis, raw_redis):
+    never_give_up = "from django_redisops.contrib.celery import delivery; delivery.TIMEOUT_SECONDS = 600"
+    with celery_redis.frozen():
+        note.delay("waited")
+        start_relay(processes, before=never_give_up, lease=10)
+        eventually(Lease.objects.filter(name="outbox:celery").exists, timeout=40)
+        outbox.publish("a", 1)
+        eventually(lambda: streamed(raw_redis, "a") == [1])
+    assert eventually(arguments_at_broker) == ["waited"]
 
 
 def test_beat(processes, tmp_path):

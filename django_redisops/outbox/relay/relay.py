@@ -18,6 +18,7 @@ from django_redisops.outbox.relay import rows
 from django_redisops.outbox.subscribers import pushes_by_queue
 from django_redisops.outbox.topics import STREAM, kind_of
 from django_redisops.outbox.writing import NEW, PARTITIONS
+from django_redisops.queues.failures import summarise
 from django_redisops.workers.lane import Trouble
 
 logger = logging.getLogger("django_redisops.outbox")
@@ -117,7 +118,7 @@ class Relay:
         for row_id, error in dead.items():
             name = event_id(self.using, row_id)
             logger.error("Outbox message %s cannot be delivered, and is now a dead letter: %r", name, error)
-            signals.dead_letter.send_robust(Relay, queue=NAME, id=name, error=error)
+            signals.dead_letter.send_robust(Relay, queue=NAME, id=name, error=summarise(error))
         return count
 
     def _has_backlog(self, destination: str) -> bool:
