@@ -1,5 +1,6 @@
 """The Tasks backend beside django-ox: the same no-op task on one PostgreSQL, both keeping results."""
 
+import contextlib
 import logging
 
 import pytest
@@ -40,7 +41,8 @@ def seconds_per_task(alias, count, argument, *command):
     with connection.cursor() as cursor:
         cursor.execute("ANALYZE")
     jobs.seen.clear()
-    call_command(*command, verbosity=0)
+    with contextlib.suppress(SystemExit):  # How ox_worker ends.
+        call_command(*command, verbosity=0)
     assert len(jobs.seen) == count
     jobs.seen.clear()
     # From the first start to the last end, which leaves out either worker's start-up.
