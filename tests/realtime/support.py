@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+import resource
 import socket
 from urllib.parse import urlencode
 
@@ -96,6 +97,12 @@ class Listener:
                 assert [name for name, _ in fields] in (["id", "data"], ["id", "event", "data"])
                 self.last_id, self.last_fields = fields[0][1], dict(fields)
                 yield json.loads(fields[-1][1])
+
+
+def allow_open_files(count):
+    """Also in the processes started later."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, count), hard))
 
 
 def run(main):

@@ -3,7 +3,7 @@
 import json
 
 from django_redisops import realtime
-from tests.realtime.support import NEVER, listening
+from tests.realtime.support import NEVER, allow_open_files, listening
 from tests.support.waiting import eventually
 
 # Each notes, while it holds the channel's lock, how many events had committed before its own.
@@ -43,6 +43,7 @@ def test_eight_publishers_with_rollbacks_give_every_number_in_commit_order(site,
 
 
 def test_a_thousand_clients_cost_one_query_per_batch(site, configure):
+    allow_open_files(2048)
     configure(REALTIME_POLL=NEVER)
     site.start_relay()
     site.start(MIDDLEWARE=[])
