@@ -2,9 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from typing import NamedTuple, TypeVar
 
-from django_redisops.core import sql
+from django.db import connections, transaction
+
+from django_redisops.core import redis_is_configured, sql
 from django_redisops.realtime import notifications
 from django_redisops.realtime.names import Channel
 
@@ -16,6 +19,11 @@ PAGE_EVENTS = 500
 PAGE_BYTES = 64 * 1024
 CHANNELS_PER_STATEMENT = 200
 
+_EVENT_COLUMNS = f"{EVENTS} (channel, seq, name, data, size, at_us)"
+_COUNT = f"INSERT INTO {CHANNELS} (digest, name, head) VALUES"
+_ADD_AND_RETURN = (
+    f"ON CONFLICT (digest) DO UPDATE SET head = {CHANNELS}.head + excluded.head RETURNING digest, head"
+)
 # One statement, so that the head and the events come from one snapshot.
 _PAGE = (
     f"SELECT c.head, e.seq, e.name, e.data FROM {CHANNELS} c LEFT JOIN ("
@@ -34,7 +42,44 @@ class Draft(NamedTuple):
 
 
 def append(using: str, drafts: Sequence[Draft]) -> list[int]:
-    """Number and store events in the caller's transaction, which then holds their channels' locks."""
+    """Number and store events, all or none. A surrounding transaction then holds their channels' locks."""
+    if len(drafts) == 1 and sql.vendor(using) == "postgresql":
+        return [_append_in_one_statement(using, drafts[0])]
+    if sql.vendor(using) == "mysql" and connections[using].in_atomic_block:
+        for channels in _slices(sorted({draft.channel for draft in drafts})):
+            _commit_missing_counters(using, channels)
+    with transaction.atomic(using, savepoint=False):
+        return _append(using, drafts)
+
+
+def _append_in_one_statement(using: str, draft: Draft) -> int:
+    """The usual case, at one round trip in place of five."""
+    channel, name, data = draft
+    notifies = redis_is_configured()
+    ((seq,),) = sql.fetch(
+        using,
+        f"WITH counted AS ({_COUNT} (%s,%s,1) {_ADD_AND_RETURN})"
+        f"{f', notified AS ({notifications.ENQUEUE_COUNTED})' if notifies else ''}"
+        f" INSERT INTO {_EVENT_COLUMNS} SELECT digest, head, %s, %s, {len(name) + len(data)},"
+        f" {sql.now_us(using)} FROM counted RETURNING seq",
+        [channel.digest, channel.quoted, name, data],
+    )
+    notifications.wake_relay(using)
+    return seq
+
+
+def _commit_missing_counters(using: str, channels: Sequence[Channel]) -> None:
+    """When a row's INSERT rolls back, InnoDB deadlocks those who wait for it. So it is committed apart."""
+    existing = _stored_heads(using, [channel.digest for channel in channels])
+    if missing := [
+        (channel.digest, channel.quoted) for channel in channels if channel.digest not in existing
+    ]:
+        with closing(connections.create_connection(using)) as apart, apart.cursor() as cursor:
+            apart.set_autocommit(True)
+            cursor.executemany(f"{_COUNT} (%s,%s,0) ON DUPLICATE KEY UPDATE head = head", missing)
+
+
+def _append(using: str, drafts: Sequence[Draft]) -> list[int]:
     counts = Counter([draft.channel for draft in drafts])
     latest = {}
     for channels in _slices(sorted(counts)):
@@ -46,29 +91,31 @@ def append(using: str, drafts: Sequence[Draft]) -> list[int]:
         counts[channel] -= 1
         numbers.append(latest[channel.digest] - counts[channel])
         rows.append((channel.digest, numbers[-1], name, data, len(name) + len(data)))
-    into = f"{EVENTS} (channel, seq, name, data, size, at_us)"
-    sql.insert_rows(using, into, f"(%s,%s,%s,%s,%s,{sql.now_us(using)})", rows)
+    sql.insert_rows(using, _EVENT_COLUMNS, f"(%s,%s,%s,%s,%s,{sql.now_us(using)})", rows)
     return numbers
 
 
 def advance(using: str, counts: Mapping[Channel, int]) -> dict[str, int]:
     """Lock the counters in the order given, add to them, and return the new heads by digest."""
-    insert = f"INSERT INTO {CHANNELS} (digest, name, head) VALUES {','.join(['(%s,%s,%s)'] * len(counts))}"
+    insert = f"{_COUNT} {','.join(['(%s,%s,%s)'] * len(counts))}"
     params = [value for channel, count in counts.items() for value in (channel.digest, channel.quoted, count)]
     if sql.vendor(using) == "mysql":
         sql.execute(using, f"{insert} ON DUPLICATE KEY UPDATE head = head + VALUES(head)", params)
-        return heads(using, [channel.digest for channel in counts], lock=sql.for_update(using))
-    upsert = f"{insert} ON CONFLICT (digest) DO UPDATE SET head = {CHANNELS}.head + excluded.head"
-    return dict(sql.fetch(using, f"{upsert} RETURNING digest, head", params))
+        return _stored_heads(using, [channel.digest for channel in counts])
+    return dict(sql.fetch(using, f"{insert} {_ADD_AND_RETURN}", params))
 
 
-def heads(using: str, digests: Sequence[str], lock: str = "") -> dict[str, int]:
+def heads(using: str, digests: Sequence[str]) -> dict[str, int]:
     """Each channel's latest number, which is 0 before its first event."""
     found = dict.fromkeys(digests, 0)
     for some in _slices(digests):
-        query = f"SELECT digest, head FROM {CHANNELS} WHERE digest IN ({','.join(['%s'] * len(some))}) {lock}"
-        found.update(sql.fetch(using, query, some))
+        found.update(_stored_heads(using, some))
     return found
+
+
+def _stored_heads(using: str, digests: Sequence[str]) -> dict[str, int]:
+    query = f"SELECT digest, head FROM {CHANNELS} WHERE digest IN ({','.join(['%s'] * len(digests))})"
+    return dict(sql.fetch(using, query, digests))
 
 
 def page(using: str, digest: str, after: int) -> tuple[int, list[tuple[str, str]]]:

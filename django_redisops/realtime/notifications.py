@@ -3,6 +3,7 @@
 A notification is a hint. It may be late, lost or wrong, and a hub believes only SQL.
 """
 
+import zlib
 from collections.abc import Mapping
 
 from django_redisops import outbox
@@ -17,14 +18,25 @@ from django_redisops.core import (
     raise_first_error,
     redis_is_configured,
 )
+from django_redisops.core.wakeup import wake_on_commit
+from django_redisops.outbox import writing
 
 KIND = "realtime"
+DESTINATION = f"{KIND}:hubs"
 STREAM_ENTRIES = 1000
 STREAM_SECONDS = 3600
 CHANNELS_PER_ENTRY = 200
 ENTRIES_PER_READ = 50
 BLOCK_SECONDS = 5
 START = b"0"
+
+_PARTITION = zlib.crc32(KIND.encode()) % writing.PARTITIONS
+# The row that `enqueue` writes, as part of a PostgreSQL statement that has `counted (digest, head)`.
+ENQUEUE_COUNTED = (
+    f"INSERT INTO {writing.TABLE} (destination, lane, part, topic, event_key, data, at)"
+    f" SELECT '{DESTINATION}', '{DESTINATION}', {_PARTITION}, '{KIND}', '',"
+    """ '{"heads":{"' || digest || '":' || head || '}}', STATEMENT_TIMESTAMP() FROM counted"""
+)
 
 
 def stream_key(using: str) -> str:
@@ -33,7 +45,11 @@ def stream_key(using: str) -> str:
 
 def enqueue(using: str, heads: Mapping[str, int]) -> None:
     if redis_is_configured():
-        outbox.enqueue(f"{KIND}:hubs", KIND, {"heads": heads}, using=using)
+        outbox.enqueue(DESTINATION, KIND, {"heads": heads}, using=using)
+
+
+def wake_relay(using: str) -> None:
+    wake_on_commit(writing.wake_topic(KIND), using)
 
 
 class Notifier(outbox.Destination):

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from asgiref.sync import sync_to_async
-from django.db import connections, transaction
+from django.db import connections
 
 from django_redisops.core import payloads
+from django_redisops.outbox.writing import encode
 from django_redisops.realtime import deferring, history
 from django_redisops.realtime.names import MAX_NAME_LENGTH, channel_named, database
 
@@ -32,8 +33,7 @@ def publish_many(
     if deferred and connections[using].in_atomic_block:
         deferring.defer(using, drafts)
         return [None] * len(drafts)
-    with transaction.atomic(using, savepoint=False):
-        numbers = history.append(using, drafts)
+    numbers = history.append(using, drafts)
     return [None] * len(drafts) if deferred else numbers
 
 
@@ -57,4 +57,4 @@ def _draft(event: Publication) -> history.Draft:
         raise ValueError(
             f"An event's name is a string of 1 to {MAX_NAME_LENGTH} characters; got {name!r:.80}."
         )
-    return history.Draft(channel_named(event[0]), payloads.dumps(name), payloads.dumps(event[1]))
+    return history.Draft(channel_named(event[0]), payloads.dumps(name), encode(event[1]))

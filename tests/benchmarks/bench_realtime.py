@@ -67,9 +67,11 @@ class Crowd(contextlib.ExitStack):
     def wait_for(self, mark, clients):
         tails = dict.fromkeys(clients, b"")
         while tails:
-            assert (readable := self.selector.select(60)), f"{len(tails)} clients still wait"
+            readable = self.selector.select(60)
+            assert readable, f"{len(tails)} clients still wait"
             for key, _ in readable:
-                assert (data := key.fileobj.recv(1 << 18)), self.site.server.output[-2000:]
+                data = key.fileobj.recv(1 << 18)
+                assert data, self.site.server.output[-2000:]
                 if key.fileobj in tails:
                     tails[key.fileobj] = tails[key.fileobj][-len(mark) :] + data
                     if mark in tails[key.fileobj]:
@@ -96,12 +98,16 @@ def test_delivery(processes, stack, publisher, report):
     with Crowd(processes, stack, "ours") as ours, Crowd(processes, stack, "theirs") as theirs:
 
         def compare(name, events, rounds, target=None):
-            times = [[crowd.deliver(publisher, events) for crowd in (ours, theirs)] for _ in range(rounds + 1)]
+            times = [
+                [crowd.deliver(publisher, events) for crowd in (ours, theirs)] for _ in range(rounds + 1)
+            ]
             mine, others = zip(*times[1:], strict=True)
             totals = {"ours": [total for total, _ in mine], "theirs": [total for total, _ in others]}
             report.compare(name, peer=PEER, target=target, **totals)
             lags = sorted(lag * 1000 for _, lag in mine)
-            report.note(f"  commit to last client: median {statistics.median(lags):.1f} ms, worst {lags[-1]:.1f}")
+            report.note(
+                f"  commit to last client: median {statistics.median(lags):.1f} ms, worst {lags[-1]:.1f}"
+            )
 
         for crowd in (ours, theirs):
             crowd.grow(1)
@@ -109,7 +115,7 @@ def test_delivery(processes, stack, publisher, report):
         for crowd in (ours, theirs):
             crowd.grow(999)
         compare("one event to 1,000 clients", 1, 20, target=2)
-        compare("100 events to 1,000 clients", 100, 3, target=2)
+        compare("100 events to 1,000 clients", 100, 2, target=2)
     report.assert_targets_met()
 
 

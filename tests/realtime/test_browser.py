@@ -96,3 +96,9 @@ def test_tokens_are_refreshed_and_refusals_reported(page, site, transport):
         ({"token": good, "cursor": "nonsense"}, 400),
     ]:
         assert page.evaluate(outcome, options | {"transport": transport}) == ["closed", expected]
+
+    if transport == "sse":  # A proxy's answers during a deploy, and a limit, are no reason to give up.
+        statuses = [404, 502, 429]
+        page.route("**/?busy", lambda route: route.fulfill(status=statuses.pop()), times=3)
+        assert page.evaluate(outcome, {"url": "/events/?busy", "token": good, "cursor": 0}) == ["closed", 1]
+        assert statuses == []

@@ -2,6 +2,8 @@
 
 import json
 
+from websockets.sync.client import connect
+
 from django_redisops import realtime
 from tests.realtime.support import NEVER, allow_open_files, listening
 from tests.support.waiting import eventually
@@ -57,7 +59,9 @@ def test_a_thousand_clients_cost_one_query_per_batch(site, configure):
 def test_a_burst_reaches_slow_and_reconnecting_clients_in_bounded_memory(site):
     site.start()
     everything, payload = list(range(1, 1001)), "x" * 50_000
-    with listening([site.listen("c", small_buffer=True) for _ in range(20)]) as stalled:
+    url = f"ws://127.0.0.1:{site.port}/events/?token={realtime.token(None, 'c')}"
+    sockets = [connect(url, proxy=None, compression=None, max_queue=1, close_timeout=0) for _ in range(3)]
+    with listening([site.listen("c", small_buffer=True) for _ in range(20)] + sockets) as stalled:
         before = site.insides()["memory"]
         for _ in range(10):
             realtime.publish_many([("c", payload)] * 100)
@@ -70,3 +74,4 @@ def test_a_burst_reaches_slow_and_reconnecting_clients_in_bounded_memory(site):
         # Each stalled client is owed 50 MB.
         assert site.insides()["memory"] - before < 40_000_000
         assert stalled[0].numbers(1000) == everything
+        assert [json.loads(stalled[-1].recv(30)).get("seq") for _ in range(1001)] == [None, *everything]

@@ -12,7 +12,7 @@ from django.db import DatabaseError, connection, transaction
 
 from django_redisops import outbox, realtime
 from django_redisops.exceptions import InvalidPayload
-from django_redisops.models import RealtimeChannel, RealtimeDeferred, RealtimeEvent
+from django_redisops.models import OutboxMessage, RealtimeChannel, RealtimeDeferred, RealtimeEvent
 from django_redisops.ops.pruning import prune
 from django_redisops.outbox.capture.trackers import trackers
 from django_redisops.realtime import history, notifications
@@ -94,6 +94,20 @@ def test_publish_many_in_opposite_orders_does_not_deadlock():
 
     in_parallel(publish, 4)
     assert set(RealtimeChannel.objects.values_list("head", flat=True)) == {12}
+
+
+def test_publishers_that_wait_on_a_new_channel_survive_its_rollback():
+    def publish(index):
+        for turn in range(15):
+            together.wait(20)
+            with transaction.atomic():
+                realtime.publish(f"new{turn}", None)
+                realtime.cursor(f"new{turn}")  # The others line up meanwhile.
+                transaction.set_rollback(index < 4)
+
+    together = threading.Barrier(6)
+    in_parallel(publish, 6)
+    assert list(RealtimeChannel.objects.values_list("head", flat=True)) == [2] * 15
 
 
 def test_deferred_events_are_numbered_after_the_commit():
@@ -187,6 +201,9 @@ def test_a_notification_waits_in_the_outbox_until_redis_takes_it(own_redis, raw_
         assert realtime.publish_many([("c", None)] * 2) == [1, 2]
         assert realtime.publish("c", None) == 3
     wait_for_recovery()
+    # One event and several take different statements on PostgreSQL.
+    rows = OutboxMessage.objects.values("destination", "lane", "partition", "due", "topic", "key")
+    assert rows[0] == rows[1]
     assert outbox.relay_due() == 2
     ((_, entry),) = raw_redis.xrange(notifications.stream_key("default"))
     assert json.loads(entry[b"heads"]) == {channel_named("c").digest: 3}

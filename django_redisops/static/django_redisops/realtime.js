@@ -19,8 +19,9 @@ class Refusal extends Error {
     this.retryMs = 1000 * Number(retryAfter) || 0;
   }
 
+  // Not 404, which some proxies answer during a deploy.
   get isFinal() {
-    return this.status === 501 || (this.status < 500 && this.status !== 408 && this.status !== 429);
+    return [400, 401, 403, 405, 501].includes(this.status);
   }
 }
 
@@ -41,7 +42,7 @@ class Subscription {
     }
     this.#options = { onReset: reloadPage, onError: console.error, ...withoutBlanks(options) };
     this.#token = options.token;
-    this.#run();
+    this.#run(new URL(options.url, location.href));
   }
 
   /** Where the subscription has come to. A later `subscribe` can resume from it. */
@@ -56,9 +57,9 @@ class Subscription {
     this.#wake();
   }
 
-  async #run() {
-    const { url, transport, refresh } = this.#options;
-    const read = transport === "websocket" || /^wss?:/i.test(url) ? readWebSocket : readEventStream;
+  async #run(url) {
+    const { transport, refresh } = this.#options;
+    const read = transport === "websocket" || url.protocol.startsWith("ws") ? readWebSocket : readEventStream;
     while (this.status !== "closed") {
       const { signal } = (this.#attempt = new AbortController());
       const isFreshToken = !this.#token;
@@ -70,7 +71,7 @@ class Subscription {
         signal.throwIfAborted();
         const token = String(this.#token).trim();
         if (!/^[\w.-]+$/.test(token)) throw new Refusal(403, "The token is not valid.");
-        await read(new URL(url, location.href), token, this.cursor, signal, (message) => {
+        await read(new URL(url), token, this.cursor, signal, (message) => {
           if (!signal.aborted) this.#receive(message);
         });
       } catch (error) {
@@ -78,6 +79,8 @@ class Subscription {
           leastWaitMs = error.retryMs;
           if (error.status === 403 && !isFreshToken) this.#token = null;
           else if (error.isFinal) this.#giveUp(error);
+        } else if (!signal.aborted) {
+          console.warn("The realtime connection failed, and will be tried again.", error);
         }
       }
       clearTimeout(this.#watchdog);
