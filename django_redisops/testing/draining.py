@@ -1,5 +1,6 @@
 from django_redisops.outbox import relay_due
 from django_redisops.queues import run_due
+from django_redisops.realtime import number_deferred
 
 
 def drain(*, ignore_delays: bool = False) -> int:
@@ -8,7 +9,12 @@ def drain(*, ignore_delays: bool = False) -> int:
     It works inside a `TestCase`, and raises a handler's error. With `ignore_delays`, delayed messages and
     pending visits are due now. Returns how many rows and messages were handled.
     """
-    total = relay_due() + run_due(ignore_delays=ignore_delays)
-    while relayed := relay_due():  # Handlers may have written events.
+    total = _relay() + run_due(ignore_delays=ignore_delays)
+    while relayed := _relay():  # Handlers may have written events.
         total += relayed + run_due()
     return total
+
+
+def _relay() -> int:
+    # Deferred realtime events are numbered on commit, which a TestCase never reaches.
+    return number_deferred() + relay_due()
