@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import re
 import uuid
 import zlib
@@ -38,6 +39,11 @@ is_muted: ContextVar[bool] = ContextVar("redisops_outbox_muted", default=False)
 _unstorable = re.compile(r"[\x00\ud800-\udfff]").search
 _is_destination = re.compile(r"[a-z][a-z0-9_]{0,40}:[A-Za-z0-9_.:/@~%#-]{1,200}").fullmatch
 _COLUMNS = f"{TABLE} (destination, part, topic, event_key, data, lane, due, at)"
+
+_INSERT_EVENTS = (
+    f"INSERT INTO {_COLUMNS} SELECT e->>0, (e->1)::int, e->>2, e->>3, e->>4, '{NEW}', 0,"
+    " STATEMENT_TIMESTAMP() FROM jsonb_array_elements(%s::jsonb) WITH ORDINALITY AS events (e, n) ORDER BY n"
+)
 
 
 @contextlib.contextmanager
@@ -140,6 +146,13 @@ def _write(using: str, destination: str | None, due: int, rows: Sequence[Row]) -
     ]
     if len(values) == 1:
         sql.execute(using, f"INSERT INTO {_COLUMNS} VALUES {template}", values[0])
+    elif (
+        not destination
+        and connection.vendor == "postgresql"
+        and sum([len(row[2]) for row in rows]) < sql.MAX_INSERT_BYTES
+    ):
+        # One parameter for all rows, since the driver spends more on each parameter than JSON does on a row.
+        sql.execute(using, _INSERT_EVENTS, [json.dumps(values)])
     else:
         sql.insert_rows(using, _COLUMNS, template, values)
     wake_on_commit(wake_topic(kind_of(destination or STREAM)), using)

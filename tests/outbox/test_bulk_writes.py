@@ -67,6 +67,13 @@ def test_bulk_create_and_bulk_update():
     ]
 
 
+@pytest.mark.parametrize("repeats", [1, 100_000])
+def test_text_survives_a_bulk_write_of_any_size(repeats):
+    text = "é😀 \\u0000 \"'%s\n" * repeats
+    Sample.objects.bulk_create([Sample(extra=[text, n]) for n in range(2)])
+    assert sorted(data["extra"] for _, data in taken()) == [[text, 0], [text, 1]]
+
+
 def test_ignored_conflicts_give_no_event():
     make(Order, 1, number=1)
     Order.objects.bulk_create([Order(number=1), Order(number=2), Order()], ignore_conflicts=True)
