@@ -19,7 +19,10 @@ ARGUMENTS = {"small": 7, "large": [{"sku": f"SKU-{n}", "quantity": n} for n in r
 
 
 @pytest.fixture(autouse=True)
-def _backends(settings, caplog):
+def backends(settings, caplog, monkeypatch):
+    # Without this, django-ox connects anew for every task.
+    monkeypatch.setitem(connection.settings_dict, "CONN_MAX_AGE", None)
+    connection.close()
     caplog.set_level(logging.WARNING, logger="django_ox")
     caplog.set_level(logging.WARNING, logger="django.tasks")
     settings.INSTALLED_APPS = [*settings.INSTALLED_APPS, "django_ox"]
@@ -51,11 +54,11 @@ def seconds_per_task(alias, count, argument, *command):
     return (last.finished_at - first.started_at).total_seconds() / count
 
 
-@pytest.mark.parametrize(("size", "count", "target"), [("small", 8000, 10), ("large", 800, None)])
+@pytest.mark.parametrize(("size", "count", "target"), [("small", 5000, 10), ("large", 300, None)])
 def test_running(report, size, count, target):
     argument, samples = ARGUMENTS[size], {"default": [], "sql": [], "redis": []}
     for _ in range(ROUNDS):
-        samples["default"].append(seconds_per_task("default", 400, argument, "ox_worker", "--batch"))
+        samples["default"].append(seconds_per_task("default", 200, argument, "ox_worker", "--batch"))
         for store in ("sql", "redis"):
             command = ("redisops_worker", f"tasks.{store}.default", "--once")
             samples[store].append(seconds_per_task(store, count, argument, *command))

@@ -85,8 +85,8 @@ def build_result(task: "Task[..., Any]", call: Call, progress: Progress) -> "Tas
     result: TaskResult[..., Any] = TaskResult(
         task=task,
         id=call["id"],
-        args=call["args"],
-        kwargs=call["kwargs"],
+        args=[],
+        kwargs={},
         backend=call["backend"],
         enqueued_at=_moment(call["enqueued_at"]),
         status=TaskResultStatus(progress["status"]),
@@ -99,6 +99,9 @@ def build_result(task: "Task[..., Any]", call: Call, progress: Progress) -> "Tas
             for error in progress.get("errors", ())
         ],
     )
+    # They are JSON already, and the constructor would walk through them again, at more cost than the rest.
+    object.__setattr__(result, "args", call["args"])
+    object.__setattr__(result, "kwargs", call["kwargs"])
     object.__setattr__(result, "_return_value", progress.get("value"))
     return result
 
