@@ -37,6 +37,10 @@ PROGRAMS = {
         "postgresql@17",
         ("usr/lib/postgresql/*/bin", "opt/homebrew/opt/postgresql*/bin", "usr/local/opt/postgresql*/bin"),
     ),
+    "valkey": Program(("valkey-server",), "valkey-server", "valkey-server", "valkey"),
+    "pgbouncer": Program(("pgbouncer",), None, "pgbouncer", "pgbouncer", ("usr/sbin",)),
+    "mariadb": Program(("mariadbd",), None, "mariadb-server", "mariadb", ("usr/sbin",)),
+    "openssl": Program(("openssl",), "openssl", "openssl", "openssl"),
     "chromium": Program(
         ("chromium", "chromium-browser", "google-chrome", "Google Chrome"),
         None,

@@ -1,17 +1,19 @@
 import asyncio
+import contextlib
+import functools
 import os
 
 import hypothesis
 import pytest
-import redis
 from asgiref.sync import sync_to_async
 from django.conf import settings as django_settings
 from django.db import connections
 
 from django_redisops import conf
 from django_redisops.testing import PrivateRedis
+from django_redisops.testing.isolation import clean_slate
+from tests.support import matrix, servers, topologies
 from tests.support.processes import Processes
-from tests.support.servers import private_postgres, slot_checking_redis
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -27,12 +29,50 @@ os.environ.pop("REDIS_URL", None)
 os.environ.pop("APP_URL", None)
 
 
+REDIS_SERVERS = {
+    "one-node-cluster": topologies.one_node_cluster,
+    "standalone": topologies.standalone,
+    "sentinel": functools.partial(topologies.sentinel, down_after=topologies.PATIENT),
+    "cluster": functools.partial(topologies.cluster, node_timeout=topologies.PATIENT),
+    "valkey": topologies.valkey,
+    "tls": topologies.secured,
+}
+DATABASE_SERVERS = {
+    "postgresql": functools.partial(servers.private_postgres, "fsync=off"),
+    "pgbouncer": functools.partial(servers.pooled_postgres, "fsync=off"),
+    "mariadb": servers.private_mariadb,
+    "sqlite": functools.partial(contextlib.nullcontext, {}),
+}
+
+
+def pytest_report_header():
+    return f"servers: TEST_REDIS={matrix.REDIS} TEST_DATABASE={matrix.DATABASE}"
+
+
+def pytest_collection_modifyitems(config, items):
+    config.hook.pytest_deselected(items=[item for item in items if not matrix.concerns(item)])
+    items[:] = filter(matrix.concerns, items)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def shared_redis():
-    with slot_checking_redis() as server:
-        django_settings.REDISOPS["URL"] = server.url
+    with REDIS_SERVERS[matrix.REDIS]() as deployment:
+        django_settings.REDISOPS["URL"] = deployment.url
         conf.reset()
-        yield server
+        yield deployment
+
+
+@pytest.fixture(autouse=matrix.REDIS == "tls")
+def nothing_is_denied(shared_redis):
+    """The product outlives some refusals, so a passing test does not yet show that the ACL is enough."""
+    yield
+    clean_slate()
+    assert topologies.take_denials(shared_redis.nodes[0]) == []
+
+
+@pytest.fixture(scope="session")
+def django_db_keepdb():
+    return True  # The whole server is thrown away, and pgbouncer's idle connections would block a DROP.
 
 
 @pytest.fixture(scope="session")
@@ -41,10 +81,7 @@ def django_db_modify_db_settings(tmp_path_factory):
     for alias, database in django_settings.DATABASES.items():
         if "sqlite" in database["ENGINE"]:  # A file, so that child processes can open it.
             database["TEST"]["NAME"] = str(directory / f"{alias}.sqlite3")
-    if "postgresql" not in django_settings.DATABASES["default"]["ENGINE"]:
-        yield
-        return
-    with private_postgres("fsync=off") as address:
+    with DATABASE_SERVERS[matrix.DATABASE]() as address:
         django_settings.DATABASES["default"].update(address)
         yield
 
@@ -77,8 +114,11 @@ def own_redis(configure):
 @pytest.fixture
 def raw_redis(request, shared_redis):
     """A plain client for looking at what the test's server holds."""
-    server = request.getfixturevalue("own_redis") if "own_redis" in request.fixturenames else shared_redis
-    with redis.Redis.from_url(server.url, protocol=2) as client:
+    if "own_redis" in request.fixturenames:
+        client = topologies.client_of(request.getfixturevalue("own_redis"))
+    else:
+        client = shared_redis.client()
+    with client:
         yield client
 
 
@@ -87,5 +127,5 @@ def processes(tmp_path, shared_redis):
     children = Processes(tmp_path)
     yield children
     children.kill_all()
-    with redis.Redis.from_url(shared_redis.url) as client:
+    with shared_redis.client() as client:
         client.flushall()

@@ -3,6 +3,8 @@
 import json
 import os
 
+from tests.support.matrix import DATABASE
+
 SECRET_KEY = "for-tests-only"
 ALLOWED_HOSTS = ["*"]
 ROOT_URLCONF = "tests.testapp.urls"
@@ -51,8 +53,13 @@ DATABASES = {
     "default": {"ENGINE": "django.db.backends.postgresql", "NAME": "redisops", "USER": "postgres"},
     "other": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"},
 }
-if os.environ.get("TEST_DATABASE") == "sqlite":
+if DATABASE == "sqlite":
     DATABASES["default"] = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
+elif DATABASE == "mariadb":
+    import pymysql
+
+    pymysql.install_as_MySQLdb()  # Unlike mysqlclient, it installs without a compiler.
+    DATABASES["default"] = {"ENGINE": "django.db.backends.mysql", "NAME": "redisops", "USER": "root"}
 REDISOPS = {"PREFIX": "tests"}
 
 LOGGING = {

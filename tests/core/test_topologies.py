@@ -12,6 +12,8 @@ from tests.support import topologies
 from tests.support.topologies import ask
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.brings_redis
+
 
 @pytest.fixture(scope="module")
 def three_masters():

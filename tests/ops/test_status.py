@@ -172,9 +172,9 @@ def test_without_config_and_without_info(own_redis, raw_redis):
         ("django_redisops.cache.RedisCache", "127.0.0.1:{port}/0", False),
     ],
 )
-def test_a_cache_that_would_flush_our_database(settings, shared_redis, backend, place, flushes):
+def test_a_cache_that_would_flush_our_database(settings, own_redis, backend, place, flushes):
     settings.SESSION_ENGINE = "django_redisops.sessions"
-    location = f"redis://{place.format(port=shared_redis.port)}"
+    location = f"redis://{place.format(port=own_redis.port)}"
     settings.CACHES = {**settings.CACHES, "pages": {"BACKEND": backend, "LOCATION": location}}
     assert found() == ({"cache-flush": True} if flushes else {})
 

@@ -1,7 +1,6 @@
 import json
 
 import pytest
-from django.db import connection
 
 from django_redisops.models import OutboxMessage
 from django_redisops.outbox import stream_key
@@ -20,7 +19,7 @@ def actions(using="default"):
     return [(topic, data["pk"]) for topic, data in taken(using)]
 
 
-needs_row_locks = pytest.mark.skipif(connection.vendor == "sqlite", reason="SQLite has one writer at a time.")
+needs_row_locks = pytest.mark.not_on("sqlite", reason="SQLite has one writer at a time.")
 
 
 def entries(client, topic):

@@ -168,7 +168,7 @@ def test_every_kind_of_column_reads_the_same_from_a_save_and_from_a_bulk_write()
     assert [data for _, data in taken()] == [expected] * 3
 
 
-@pytest.mark.skipif(connection.vendor == "mysql", reason="MySQL stores no infinity.")
+@pytest.mark.not_on("mariadb", reason="MySQL stores no infinity.")
 def test_a_float_without_a_json_form_does_not_fail_the_save():
     Sample.objects.create(ratio=float("inf"))
     assert taken()[0][1]["ratio"] == "inf"

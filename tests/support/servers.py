@@ -1,4 +1,4 @@
-"""Private PostgreSQL and Redis servers."""
+"""Private database servers. Each listens only on a socket in a private folder."""
 
 import contextlib
 import os
@@ -8,50 +8,93 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import redis
-
-from django_redisops.testing.private_redis import PrivateRedis, free_port
 from tests.support.waiting import eventually
 
 
-@contextlib.contextmanager
-def private_postgres(*settings):
-    """Yield the connection settings of a new server that listens only on a socket in a private folder."""
-    initdb = shutil.which("initdb")
-    if initdb is None:
-        raise RuntimeError("PostgreSQL's initdb is not on PATH. `make test` finds or installs it.")
-    programs = Path(initdb).resolve().parent
-    with tempfile.TemporaryDirectory(prefix="redisops-pg-") as directory:
-        owner = {"cwd": directory}
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+def program(name):
+    if (found := shutil.which(name)) is None:
+        raise RuntimeError(f"{name} is not on PATH. `make test` and `make test-all` find or install it.")
+    return Path(found)
+
+
+class _Home:
+    """A server's folder, and the user that it runs as: none of them will run as root."""
+
+    def __init__(self, directory):
+        self.path = Path(directory)
+        self._launching = {"cwd": directory}
+        if os.geteuid() == 0:
             shutil.chown(directory, "nobody")
-            owner["user"] = "nobody"
-        data = f"{directory}/data"
-        initialise = [programs / "initdb", "-D", data, "-U", "postgres", "-A", "trust", "-E", "UTF8"]
-        subprocess.run(
-            [*initialise, "--no-sync", "--no-locale"], check=True, stdout=subprocess.DEVNULL, **owner
-        )
-        command = [programs / "postgres", "-D", data, "-k", directory, "-h", ""]
-        for setting in ("max_connections=300", *settings):
-            command += ["-c", setting]
-        log = Path(directory, "log")
+            self._launching["user"] = "nobody"
+
+    def run(self, *command):
+        done = subprocess.run(command, capture_output=True, text=True, **self._launching)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    @contextlib.contextmanager
+    def serving(self, *command, ready, stop=signal.SIGKILL):
+        log = self.path / "log"
         with log.open("wb") as output:
-            process = subprocess.Popen(command, stdout=output, stderr=output, **owner)
+            process = subprocess.Popen(command, stdout=output, stderr=output, **self._launching)
         try:
-            eventually(lambda: "ready to accept" in log.read_text(), timeout=60, explain=log.read_text)
-            yield {"HOST": directory, "USER": "postgres"}
+            eventually(lambda: ready in log.read_text() or process.poll() is not None, 60, log.read_text)
+            assert process.poll() is None, log.read_text()
+            yield
         finally:
-            process.send_signal(signal.SIGQUIT)
+            process.send_signal(stop)
             process.wait()
 
 
 @contextlib.contextmanager
-def slot_checking_redis():
-    """A Cluster of one node: used like a standalone server, it refuses keys from different slots."""
-    with (
-        PrivateRedis("--cluster-enabled", "yes", "--cluster-port", str(free_port())) as server,
-        redis.Redis.from_url(server.url, protocol=2) as client,
-    ):
-        client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
-        eventually(lambda: b"cluster_state:ok" in client.execute_command("CLUSTER", "INFO"))
-        yield server
+def _new_home(name):
+    with tempfile.TemporaryDirectory(prefix=f"redisops-{name}-") as directory:
+        yield _Home(directory)
+
+
+@contextlib.contextmanager
+def private_postgres(*settings):
+    """Yield the connection settings of a new server, as the others here do."""
+    programs = program("initdb").resolve().parent
+    with _new_home("pg") as home:
+        initialising = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync", "--no-locale"]
+        home.run(programs / "initdb", "-D", "data", *initialising)
+        command = [programs / "postgres", "-D", "data", "-k", home.path, "-h", ""]
+        for setting in ("max_connections=300", *settings):
+            command += ["-c", setting]
+        with home.serving(*command, ready="ready to accept", stop=signal.SIGQUIT):
+            yield {"HOST": str(home.path), "USER": "postgres"}
+
+
+@contextlib.contextmanager
+def pooled_postgres(*settings):
+    """pgbouncer in transaction mode. It wipes a session after each transaction, so relying on one fails."""
+    with private_postgres(*settings) as postgres, _new_home("pgbouncer") as home:
+        (home.path / "pgbouncer.ini").write_text(
+            f"""
+            [databases]
+            * = host={postgres["HOST"]} user={postgres["USER"]}
+            [pgbouncer]
+            unix_socket_dir = {home.path}
+            listen_port = 5432
+            auth_type = any
+            pool_mode = transaction
+            server_reset_query_always = 1
+            server_round_robin = 1
+            default_pool_size = 50
+            max_client_conn = 300
+            """
+        )
+        with home.serving(program("pgbouncer"), "pgbouncer.ini", ready="process up"):
+            yield postgres | {"HOST": str(home.path)}
+
+
+@contextlib.contextmanager
+def private_mariadb():
+    with _new_home("mariadb") as home:
+        options = ["--no-defaults", f"--datadir={home.path}/data", "--innodb-log-file-size=16M"]
+        options += ["--innodb-flush-log-at-trx-commit=0", "--innodb-flush-method=nosync", "--debug-no-sync"]
+        home.run(program("mariadb-install-db"), *options, "--auth-root-authentication-method=normal")
+        socket = f"{home.path}/socket"
+        options += [f"--socket={socket}", "--skip-networking", "--character-set-server=utf8mb4"]
+        with home.serving(program("mariadbd"), *options, ready="ready for connections"):
+            yield {"HOST": socket}

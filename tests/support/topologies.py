@@ -1,15 +1,29 @@
-"""Private deployments of several Redis processes. Each has a `url`, and `nodes` that a test may stop."""
+"""Private deployments of Redis. Each has a `url`, and `nodes` that a test may stop."""
 
 import contextlib
+import os
+import re
+import subprocess
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
 
 import redis
 from redis.crc import key_slot
 
 from django_redisops.testing.private_redis import PrivateRedis, free_port
+from tests.support.servers import program
 from tests.support.waiting import eventually
 
 QUICK_REPLICATION = ("--repl-diskless-sync-delay", "0")
+SECURITY_PAGE = Path(__file__).parents[2] / "docs" / "security.md"
+# Milliseconds of silence that mean a node is dead, where a busy machine must not cause a failover.
+PATIENT = 120_000
+
+
+def client_of(node):
+    return redis.Redis.from_url(node.url, protocol=2)
 
 
 def ask(node, *command):
@@ -34,8 +48,74 @@ class Deployment:
     def node_at(self, port):
         return next(node for node in self.nodes if node.port == int(port))
 
+    def client(self):
+        """A redis-py client that may do anything."""
+        return client_of(self.nodes[0])
+
+
+@contextlib.contextmanager
+def standalone():
+    with PrivateRedis() as server:
+        yield Deployment(server.url, [server])
+
+
+@contextlib.contextmanager
+def one_node_cluster():
+    """Used like a standalone server, it refuses keys from different slots."""
+    with PrivateRedis("--cluster-enabled", "yes", "--cluster-port", str(free_port())) as server:
+        ask(server, "CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        eventually(lambda: b"cluster_state:ok" in ask(server, "CLUSTER", "INFO"))
+        yield Deployment(server.url, [server])
+
+
+@contextlib.contextmanager
+def valkey():
+    """Meanwhile every other private server is Valkey too."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "redis-server").symlink_to(program("valkey-server"))
+        with mock.patch.dict(os.environ, PATH=folder + os.pathsep + os.environ["PATH"]), standalone() as lone:
+            assert b"valkey_version" in ask(lone.nodes[0], "INFO", "server")
+            yield lone
+
+
+def documented_acl():
+    """The words of the page's command, for the prefix that the tests use."""
+    (line,) = re.findall(r"^ACL SETUSER .*", SECURITY_PAGE.read_text(), re.MULTILINE)
+    return line.replace("shop:production", "tests").split()
+
+
+def take_denials(node):
+    """What the ACL has refused since the last call."""
+    entries = [dict(zip(entry[::2], entry[1::2], strict=True)) for entry in ask(node, "ACL", "LOG", 100)]
+    ask(node, "ACL", "LOG", "RESET")
+    return [(entry[b"reason"].decode(), entry[b"object"].decode()) for entry in entries]
+
+
+@contextlib.contextmanager
+def secured():
+    """The `url` leads over TLS to the documented ACL's user. The node's own is plain and unrestricted."""
+    with tempfile.TemporaryDirectory() as folder:
+        certificate, key, port = f"{folder}/certificate.pem", f"{folder}/key.pem", free_port()
+        making = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=tests -addext"
+        command = [program("openssl"), *making.split(), "subjectAltName=IP:127.0.0.1"]
+        subprocess.run([*command, "-out", certificate, "-keyout", key], check=True, capture_output=True)
+        files = ("--tls-cert-file", certificate, "--tls-key-file", key)
+        with PrivateRedis("--tls-port", str(port), *files, "--tls-auth-clients", "no") as server:
+            ask(server, *(acl := documented_acl()))
+            user, password = acl[2], next(word[1:] for word in acl if word.startswith(">"))
+            url = f"rediss://{user}:{password}@127.0.0.1:{port}/0?ssl_ca_certs={certificate}"
+            yield Deployment(url, [server])
+
+
+class _ClusterClient(redis.RedisCluster):
+    def keys(self, pattern="*"):
+        return super().keys(pattern, target_nodes=self.PRIMARIES)
+
 
 class ClusterDeployment(Deployment):
+    def client(self):
+        return _ClusterClient("127.0.0.1", self.nodes[0].port, protocol=2)
+
     def owner(self, key, informant=None):
         slot = key_slot(key.encode())
         spans = ask(informant or self.nodes[0], "CLUSTER", "SLOTS")
@@ -43,7 +123,7 @@ class ClusterDeployment(Deployment):
 
 
 @contextlib.contextmanager
-def cluster(*, replicas=False):
+def cluster(*, replicas=False, node_timeout=2000):
     """Three masters, first in `nodes`."""
     with contextlib.ExitStack() as stack:
         nodes, bus_ports = [], []
@@ -55,7 +135,7 @@ def cluster(*, replicas=False):
                 "--cluster-port",
                 bus_ports[-1],
                 "--cluster-node-timeout",
-                "2000",
+                str(node_timeout),
             )
             nodes.append(stack.enter_context(PrivateRedis(*options, *QUICK_REPLICATION)))
         for number, (node, first, last) in enumerate(
@@ -95,14 +175,17 @@ class SentinelDeployment(Deployment):
     def master(self):
         return self.node_at(ask(self.sentinel, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", "Main")[1])
 
+    def client(self):
+        return client_of(self.master)
+
 
 class _Sentinel(PrivateRedis):
-    def __init__(self, master):
+    def __init__(self, master, down_after):
         super().__init__()
         self.configuration = self.directory / "sentinel.conf"
         self.configuration.write_text(
             f"sentinel monitor Main 127.0.0.1 {master.port} 1\n"
-            "sentinel down-after-milliseconds Main 1000\n"
+            f"sentinel down-after-milliseconds Main {down_after}\n"
             "sentinel failover-timeout Main 3000\n"
         )
 
@@ -113,14 +196,14 @@ class _Sentinel(PrivateRedis):
 
 
 @contextlib.contextmanager
-def sentinel():
+def sentinel(*, down_after=1000):
     """A master, its replica and one Sentinel."""
     with (
         PrivateRedis(*QUICK_REPLICATION) as master,
         PrivateRedis("--replicaof", "127.0.0.1", str(master.port), *QUICK_REPLICATION) as replica,
     ):
         eventually(lambda: is_replicating(replica))
-        with _Sentinel(master) as watcher:
+        with _Sentinel(master, down_after) as watcher:
             eventually(lambda: any(b"ok" in each for each in ask(watcher, "SENTINEL", "REPLICAS", "Main")))
             url = f"redis+sentinel://127.0.0.1:{watcher.port}/Main/0"
             yield SentinelDeployment(url, [master, replica], watcher)
