@@ -121,8 +121,8 @@ def wait_until_ready(supervisord: subprocess.Popen[bytes], logs: dict[str, Path]
         late = [name for name, line in READY_LINES.items() if line not in logs[name].read_text()]
         if not late:
             return
-        gave_up = "FATAL" in logs["supervisord"].read_text()
-        if gave_up or supervisord.poll() is not None or time.monotonic() > deadline:
+        crashed = "exited: " in logs["supervisord"].read_text()
+        if crashed or supervisord.poll() is not None or time.monotonic() > deadline:
             tails = [f"--- {logs[name]}\n{logs[name].read_text()[-1500:]}" for name in ["supervisord", *late]]
             sys.exit("\n".join([*tails, f"These did not start: {', '.join(late)}."]))
         time.sleep(0.1)
