@@ -85,15 +85,20 @@ class Recorder(Store):
         if not calls:
             return messages
         known = self.results.progress([call["id"] for call in calls.values()])
-        attempts, updates = {}, []
+        attempts, updates, untried = {}, [], []
         for message, call in calls.items():
             attempt = attempts[message] = Attempt(message, token, call, known.get(call["id"], NOT_STARTED))
-            if not attempt.ended:
+            if known.get(call["id"]) is NOT_STARTED:
+                untried.append(attempt)
+            elif not attempt.ended:
                 attempt.start()
                 body = "" if call["id"] in known else message.body
                 updates.append(
                     attempt.as_update(attempt.progress, body if isinstance(body, str) else body.decode())
                 )
+        if untried:  # Nearly all are, and their progress is the same.
+            untried[0].start()
+            self.results.start([each.call["id"] for each in untried], payloads.dumps(untried[0].progress))
         self.results.save(updates)
         self.attempts.update(attempts)
         return messages

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from django_redisops.contrib.tasks.records import NOT_STARTED, Call, Progress
-from django_redisops.core import Command, Pipeline, Script, key_prefix, payloads, raise_first_error, sql
+from django_redisops.contrib.tasks.records import NOT_STARTED, Call, Progress, is_result_id
+from django_redisops.core import Command, Script, key_prefix, payloads, sql
 from django_redisops.queues.databases import routed_database
 
 TABLE = "redisops_task"
 INTO = f"{TABLE} (id, status, progress, payload, expires_us)"
 FINISHED = ("SUCCESSFUL", "FAILED")
 
+_read = Script("contrib/tasks/lua/read.lua", repeatable=True)
 _save = Script("contrib/tasks/lua/save.lua", repeatable=True)
 
 
@@ -38,6 +39,10 @@ class Results:
         """Of those that have a record."""
         return {}
 
+    def start(self, ids: Sequence[str], progress: str) -> None:
+        """Give records that exist, and have not been tried, the same progress."""
+        self.save([Update(result_id, "RUNNING", progress, "") for result_id in ids])
+
     def save(self, updates: Sequence[Update]) -> None:
         """Create or change records. A success is never overwritten."""
 
@@ -62,10 +67,15 @@ class SqlResults(Results):
         using = self.using
         # In this form the planner cannot prefer the index on expiry to the primary key.
         live = f"COALESCE(expires_us - {sql.now_us(using)}, 1) > 0"
-        marks = ",".join(["%s"] * len(ids))
-        return sql.fetch(using, f"SELECT {columns} FROM {TABLE} WHERE id IN ({marks}) AND {live}", ids)
+        return sql.fetch(using, f"SELECT {columns} FROM {TABLE} WHERE {_among(ids)} AND {live}")
+
+    def start(self, ids: Sequence[str], progress: str) -> None:
+        update = f"UPDATE {TABLE} SET status = 'RUNNING', progress = %s WHERE {_among(ids)} AND progress = ''"
+        sql.execute(self.using, update, [progress])
 
     def save(self, updates: Sequence[Update]) -> None:
+        if not updates:
+            return
         using = self.using
         mysql = sql.vendor(using) == "mysql"
         new = "VALUES({})" if mysql else "excluded.{}"
@@ -96,9 +106,8 @@ class RedisResults(Results):
         return _decode(*Command("HMGET", _key(result_id), "payload", "progress", repeatable=True).perform())
 
     def progress(self, ids: Sequence[str]) -> dict[str, Progress]:
-        reads = [Command("HGET", _key(result_id), "progress", repeatable=True) for result_id in ids]
-        texts = raise_first_error(Pipeline(reads).perform(None))
-        return {result_id: _progress(text) for result_id, text in zip(ids, texts, strict=True) if text}
+        texts = _read([_key(result_id) for result_id in ids]).perform()
+        return {each: _progress(text) for each, text in zip(ids, texts, strict=True) if text is not None}
 
     def save(self, updates: Sequence[Update]) -> None:
         ttl_ms = max(1, int(self.ttl * 1000))
@@ -107,6 +116,11 @@ class RedisResults(Results):
         ]
         if updates:
             _save([_key(update.id) for update in updates], *arguments).perform()
+
+
+def _among(ids: Sequence[str]) -> str:
+    """Literals, which cost the driver far less than parameters. Only hexadecimal digits get through."""
+    return "id IN ('{}')".format("','".join(filter(is_result_id, ids)))
 
 
 def _key(result_id: str) -> str:
