@@ -1,0 +1,101 @@
+"""Run the site under faults and judge what happened. See docs/faults.md."""
+
+import argparse
+import os
+import shutil
+import sys
+from collections import defaultdict
+
+import django
+
+os.environ["DJANGO_SETTINGS_MODULE"] = "tests.faults.site.settings"
+django.setup()
+
+from tests.faults import campaign  # noqa: E402
+from tests.faults.figures import Figures  # noqa: E402
+from tests.faults.forking import exit_on_sigterm  # noqa: E402
+from tests.faults.plants import PLANTS  # noqa: E402
+from tests.faults.redis_faults import TOPOLOGIES  # noqa: E402
+from tests.faults.run import ALL_FAULTS, Run  # noqa: E402
+
+SEEDS_PER_PLANT = 3  # Some bugs show only when a kill lands inside a handler.
+
+
+def seeds(options, folder):
+    numbers = range(options.first, options.first + options.count)
+    faults = tuple(options.fault or ALL_FAULTS)
+    runs = [Run(name, seed, options.seconds, faults) for seed in numbers for name in options.topology]
+    return _report(runs, options, folder)
+
+
+def soak(options, folder):
+    return _report(
+        [Run(name, options.first, options.seconds, ()) for name in options.topology], options, folder
+    )
+
+
+def _report(runs, options, folder):
+    totals, has_passed = defaultdict(Figures), True
+    for run, violations, figures, levels, directory in campaign.outcomes(runs, folder, options.jobs):
+        totals[run.topology].add(figures)
+        summary = f"{figures.counts['faults']} faults, {figures.counts['requests']:,} requests"
+        print(f"{run}: {f'FAILED, see {directory}' if violations else 'passed'} ({summary})", flush=True)
+        for finding in violations[:8]:
+            print(f"  {finding.promise}: {finding.text}", flush=True)
+        for name, medians in levels.items():
+            print(f"  {name:24}" + "".join(f"{median:9.1f}" for median in medians))
+        if violations:
+            has_passed = False
+        elif not options.keep:
+            shutil.rmtree(directory)
+    for name, figures in totals.items():
+        print(f"\n{name}\n{figures}")
+    return has_passed
+
+
+def plants(options, folder):
+    uncaught = list(options.promise or PLANTS)
+    for seed in range(options.first, options.first + SEEDS_PER_PLANT):
+        runs = [Run("standalone", seed, options.seconds, PLANTS[name].faults, name) for name in uncaught]
+        for run, violations, _, _, directory in campaign.outcomes(runs, folder, options.jobs):
+            found = [finding.text for finding in violations if finding.promise == run.plant]
+            verdict = f"caught, {len(found)} findings: {found[0]}" if found else f"missed {violations[:1]}"
+            print(f"{run.plant} ({PLANTS[run.plant].apply.__name__}), seed {seed}: {verdict}", flush=True)
+            if found:
+                uncaught.remove(run.plant)
+                shutil.rmtree(directory)
+    return not uncaught
+
+
+def parse():
+    parser = argparse.ArgumentParser(prog="python -m tests.faults", description=__doc__)
+    commands = parser.add_subparsers(required=True)
+    for action, seconds, purpose in (
+        (seeds, 14, "Inject faults and check every promise."),
+        (plants, 10, "Plant a bug against each promise; pass if the checker catches them all."),
+        (soak, 600, "Steady load without faults; pass if memory, connections and keys stay flat."),
+    ):
+        command = commands.add_parser(action.__name__, help=purpose)
+        command.set_defaults(action=action)
+        command.add_argument("--seconds", type=float, default=seconds, help="Of load, in each run.")
+        command.add_argument("--first", type=int, default=1, help="The first seed.")
+        command.add_argument("--jobs", type=int, default=3, help="Runs side by side.")
+        if action is plants:
+            command.add_argument("--promise", nargs="+", choices=PLANTS)
+            continue
+        command.add_argument("--topology", nargs="+", choices=TOPOLOGIES, default=list(TOPOLOGIES))
+        command.add_argument("--keep", action="store_true", help="Keep the logs of runs that pass, too.")
+        if action is seeds:
+            command.add_argument("--count", type=int, default=20, help="Seeds on each topology.")
+            command.add_argument("--fault", nargs="+", choices=ALL_FAULTS, help="Only these.")
+    options = parser.parse_args()
+    if options.jobs < 1 or options.seconds <= 0 or getattr(options, "count", 1) < 1:
+        parser.error("--jobs, --seconds and --count must be above zero.")
+    return options
+
+
+if __name__ == "__main__":
+    arguments = parse()
+    exit_on_sigterm()
+    with campaign.prepared() as histories:
+        sys.exit(0 if arguments.action(arguments, histories) else 1)
