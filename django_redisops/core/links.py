@@ -13,29 +13,16 @@ from typing import Any, Self
 import hiredis
 import redis
 import redis.asyncio
-from redis.backoff import NoBackoff
 from redis.connection import DefaultParser
-from redis.retry import Retry
 
 from django_redisops.core.endpoint import Endpoint
+from django_redisops.core.sentinel import WITHOUT_SENTINEL, Reign, find_master
 
 CONNECTION_ERRORS = (redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse, OSError)
 # A blocked event loop runs its timers late, and perhaps before it reads a reply that came in time.
 GRACE_SECONDS = 0.02
 
 pack_command: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command
-
-
-def _find_master(endpoint: Endpoint) -> dict[str, Any]:
-    waits = {"socket_timeout": endpoint.timeout, "socket_connect_timeout": endpoint.timeout}
-    reaching = {**waits, **endpoint.sentinel_options, "retry": Retry(NoBackoff(), 0)}
-    sentinel = redis.Sentinel(endpoint.sentinels, sentinel_kwargs=reaching)
-    try:
-        host, port = sentinel.discover_master(endpoint.options["host"])
-    finally:
-        for node in sentinel.sentinels:
-            node.close()
-    return {"host": host, "port": port}
 
 
 def _new_connection(library: Any, endpoint: Endpoint, overrides: dict[str, Any]) -> Any:
@@ -58,9 +45,8 @@ class Link:
     used_at = 0.0
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self._connection = _new_connection(
-            redis, endpoint, _find_master(endpoint) if endpoint.sentinels else {}
-        )
+        self.reign = find_master(endpoint) if endpoint.sentinels else WITHOUT_SENTINEL
+        self._connection = _new_connection(redis, endpoint, dict(self.reign.address))
         self._connection.connect()
         self._socket = self._connection._sock
         self._timeout = endpoint.timeout
@@ -99,7 +85,8 @@ class Link:
 class AsyncLink(asyncio.Protocol):
     """The twin of `Link`."""
 
-    def __init__(self, connection: Any) -> None:
+    def __init__(self, connection: Any, reign: Reign) -> None:
+        self.reign = reign
         self._connection = connection
         self._transport: asyncio.Transport = connection._writer.transport
         self._transport.set_protocol(self)
@@ -112,16 +99,16 @@ class AsyncLink(asyncio.Protocol):
 
     @classmethod
     async def open(cls, endpoint: Endpoint) -> Self:
-        master = await asyncio.to_thread(_find_master, endpoint) if endpoint.sentinels else {}
+        reign = await asyncio.to_thread(find_master, endpoint) if endpoint.sentinels else WITHOUT_SENTINEL
         # redis-py's own timeout uses `wait_for`, which on Python 3.11 can swallow a cancellation.
-        connection = _new_connection(redis.asyncio, endpoint, master | {"socket_timeout": None})
+        connection = _new_connection(redis.asyncio, endpoint, reign.address | {"socket_timeout": None})
         try:
             async with asyncio.timeout(endpoint.timeout):
                 await connection.connect()
         except BaseException:
             connection._close()
             raise
-        return cls(connection)
+        return cls(connection, reign)
 
     async def converse(self, request: bytes, count: int, timeout: float) -> list[Any]:
         if request and self.is_open():

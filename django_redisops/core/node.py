@@ -24,6 +24,7 @@ _CANNOT_SERVE = {
     redis.exceptions.ReadOnlyError: "Redis is a read-only replica.",
     redis.exceptions.MasterDownError: "Redis is a replica that lost its master.",
     redis.exceptions.ClusterDownError: "The Redis cluster is down.",
+    "UNBLOCKED": "Redis ended a blocking read, as it does when it becomes a replica.",
     "BUSY": "Redis is busy with a long script.",
     "MISCONF": "Redis refuses writes because it cannot save to disk.",
     "NOREPLICAS": "Redis refuses writes because too few replicas are connected.",

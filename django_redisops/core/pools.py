@@ -96,7 +96,7 @@ class Pool:
                 link = self.idle.pop()
             except IndexError:
                 return None
-            if monotonic() - link.used_at < FRESH_SECONDS or link.is_open():
+            if not link.reign.has_ended and (monotonic() - link.used_at < FRESH_SECONDS or link.is_open()):
                 return link
             link.close()
 
@@ -154,7 +154,7 @@ class AsyncPool:
         if self.stale:
             self.close()
         while self.idle:
-            if (link := self.idle.pop()).is_open():
+            if (link := self.idle.pop()).is_open() and not link.reign.has_ended:
                 return link
             link.close()
         return None
