@@ -12,6 +12,7 @@ from django_redisops.workers import roster
 
 DIRECTIVES = {"pause", "resume", "throttle"}
 BUILT_IN = {"ping", "exit", *DIRECTIVES}
+PERIODS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,11 +78,12 @@ def _rate(value: object) -> float:
     text = str(value).strip().lower()
     if value is not None and text in {"off", "none"}:
         return 0
+    count, period, *_ = [*re.split("/|per", text, maxsplit=1), "s"]
     try:
-        rate = float(re.sub(r"\s*/\s*s(ec(ond)?)?$", "", text))
-    except ValueError:
+        rate = float(count) / PERIODS[period.strip()]
+    except (ValueError, KeyError):
         rate = -1
-    if not 0 <= rate <= 1e9:
+    if rate != 0 and not 1e-6 <= rate <= 1e9:
         raise ValueError(f'throttle takes messages per second, or "off"; got {value!r}.')
     return rate
 

@@ -158,7 +158,13 @@ class Worker:
             yield
             return
 
+        pid = os.getpid()
+
         def on_signal(number: int, frame: object) -> None:
+            if os.getpid() != pid:  # A process that a handler forked has inherited this function.
+                signal.signal(number, previous[signal.Signals(number)])
+                signal.raise_signal(number)
+                return
             if number == signal.SIGINT:
                 signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second Ctrl-C does not wait.
             self.stop()

@@ -8,6 +8,7 @@ import re
 import socket
 import threading
 import time
+from collections import deque
 from typing import TYPE_CHECKING, Any
 
 from django_redisops.core import Script, Subscription, get_server, payloads
@@ -37,6 +38,7 @@ class Remote:
         self._throttles: dict[roster.Directive, Throttle] = {}
         self._mutex = threading.Lock()
         self._signed_off = False
+        self._heard: deque[str] = deque(maxlen=1000)
 
     def listen(self) -> None:
         subscription = None
@@ -68,12 +70,13 @@ class Remote:
                 roster.beat(self.worker.id, None, {})
 
     def _replace(self, old: Subscription | None) -> Subscription:
-        if old is not None:
-            while message := old.receive(0).perform(None):
-                self._obey(message)
+        """The two overlap, so that no message is missed. `_obey` drops what both have heard."""
         new = Subscription(roster.key("control"))
         new.open().perform(None)
         if old is not None:
+            with contextlib.suppress(RedisUnavailable):
+                while message := old.receive(0).perform(None):
+                    self._obey(message)
             old.close().perform(None)
         return new
 
@@ -113,8 +116,9 @@ class Remote:
         except (ValueError, TypeError, KeyError, RecursionError):
             logger.warning("Ignored a malformed control message: %r", encoded[:200])
             return
-        if not names:
+        if not names or message["id"] in self._heard:
             return
+        self._heard.append(message["id"])
         if built_in:
             if command in DIRECTIVES:
                 self._beat()

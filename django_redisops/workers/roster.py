@@ -77,8 +77,14 @@ def beat(worker_id: str, record: dict[str, Any] | None, known: Mapping[bytes, by
     """Record a worker, or forget it, and return the stored directives. `known` restores lost ones."""
     keys = [key("seen"), key("records"), key("directives")]
     encoded = payloads.dumps(record) if record else ""
-    pairs = [item for pair in known.items() for item in pair]
+    pairs = [item for pair in known.items() if not _is_anothers(pair[0], worker_id) for item in pair]
     return _as_dict(_heartbeat(keys, worker_id, encoded, FORGET_SECONDS * 1_000_000, *pairs).perform())
+
+
+def _is_anothers(field: bytes, worker_id: str) -> bool:
+    """Such a directive is deleted when its worker leaves, and has to stay so."""
+    _, scope, target = field.decode().split("|", 2)
+    return scope == "worker" and target != worker_id
 
 
 def parse_directives(stored: Mapping[bytes, bytes]) -> list[Directive]:

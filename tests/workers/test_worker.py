@@ -1,4 +1,5 @@
 import io
+import multiprocessing
 import signal
 import time
 
@@ -149,3 +150,19 @@ def test_an_error_is_survived_but_fails_a_run_with_once(caplog):
     worker.run()
     assert len(calls) == 4
     assert caplog.text.count("will try again") == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_process_that_a_handler_forks_can_be_terminated():
+    fork = multiprocessing.get_context("fork")
+    running = fork.Event()
+    child = fork.Process(target=lambda: running.set() or time.sleep(5))
+
+    def work(limit):
+        child.start()
+        running.wait(20)
+        child.terminate()
+        child.join()
+
+    Worker([Scripted("a", work)], once=True).run()
+    assert child.exitcode == -signal.SIGTERM

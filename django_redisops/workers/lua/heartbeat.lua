@@ -9,9 +9,15 @@ local gone = redis.call('ZRANGE', KEYS[1], 0, now - ARGV[3], 'BYSCORE', 'LIMIT',
 if ARGV[2] == '' then
   gone[#gone + 1] = ARGV[1]
 end
--- Every control command leaves a directive, so none at all means that Redis lost them.
-if #ARGV > 3 and redis.call('EXISTS', KEYS[3]) == 0 then
-  redis.call('HSET', KEYS[3], unpack(ARGV, 4))
+local function issued(directive)
+  return tonumber(string.match(directive or '0', '^%d+'))
+end
+-- A directive goes only when a newer one replaces it. Any other that is missing, Redis has lost.
+for i = 4, #ARGV, 2 do
+  local newer = redis.call('HMGET', KEYS[3], ARGV[i], string.match(ARGV[i], '^[^|]*') .. '|all|')
+  if issued(ARGV[i + 1]) > math.max(issued(newer[1]), issued(newer[2])) then
+    redis.call('HSET', KEYS[3], ARGV[i], ARGV[i + 1])
+  end
 end
 for _, id in ipairs(gone) do
   redis.call('ZREM', KEYS[1], id)
