@@ -47,7 +47,7 @@ class Batch:
         self._waiting = deque(messages)
         self._done: deque[Message] = deque()
         self._changes: deque[Change] = deque()
-        self._blocked = False
+        self._blocked = self._ended = False
         # The rest of an ordered shard has to wait anyway, and a batch handler takes all at once.
         self._divisible = not store.policy.ordered and not handler.batch_size
         self._renewed_at = monotonic()
@@ -158,19 +158,17 @@ class Batch:
 
     def settle(self) -> None:
         """Hand back what did not start and store every outcome. After an error, it can be called again."""
-        self._hand_back_waiting()
-        self._tell()
+        self._ended = True
+        self._tell(hand_back=True)
 
     def keep_alive(self) -> None:
         if monotonic() - self._renewed_at > self.store.policy.lease / 4:
             started = monotonic()
             self.store.renew(self.messages, self.token)
             self._renewed_at = started
-        if monotonic() > self._deadline and not self.handler.batch_size:
-            if self._divisible:
-                self._hand_back_waiting()
-            if not self._telling.locked():
-                self._tell()
+        overdue = monotonic() > self._deadline and not self.handler.batch_size
+        if (overdue or self._ended) and not self._telling.locked():
+            self._tell(hand_back=self._divisible)
 
     def _hand_back_waiting(self) -> None:
         while True:
@@ -179,8 +177,10 @@ class Batch:
             except IndexError:
                 return
 
-    def _tell(self) -> None:
+    def _tell(self, *, hand_back: bool = False) -> None:
         with self._telling:
+            if hand_back:
+                self._hand_back_waiting()
             done, changes = list(self._done.copy()), list(self._changes.copy())
             if not done and not changes:
                 return

@@ -35,6 +35,7 @@ class Feed:
         self._ready: list[int] = []
         self._last_shard = random.randrange(MAX_SHARDS)
         self._size = 1
+        self._rescuing = False
         self._survey_at = self._housekeeping_at = self._prune_at = 0.0
         self._record_at = monotonic() + RECORD_SECONDS
         self._tally = Tally(0, 0, 0, 0)
@@ -48,7 +49,8 @@ class Feed:
                 n for n in self.store.shards() if self._only_shards is None or n in self._only_shards
             ]
             self._housekeeping_at = now + HOUSEKEEPING_SECONDS
-        limit = min(limit, self.handler.batch_size or self._size)
+        # Rescued messages come in runs, and each runs alone.
+        limit = 1 if self._rescuing else min(limit, self.handler.batch_size or self._size)
         if not fresh and now < self._survey_at and (batch := self._claim_next(limit)):
             return batch
         self._ready, next_due = self.store.survey(self._shards) if self._shards else ([], None)
@@ -56,7 +58,7 @@ class Feed:
         contested = bool(self._ready)
         if batch := self._claim_next(limit):
             return batch
-        self._size = 1  # The next messages may be nothing like the last.
+        self._size, self._rescuing = 1, False  # The next messages may be nothing like the last.
         wait = POLL_SECONDS if next_due is None else next_due if next_due > 0 else SURVEY_SECONDS
         # What was ready may be only briefly locked by a claim or a pusher.
         self.look_at = monotonic() + max(MIN_WAIT_SECONDS, min(wait, POLL_SECONDS / (4 if contested else 1)))
@@ -66,7 +68,7 @@ class Feed:
         for shard in sorted(self._ready, key=lambda shard: (shard <= self._last_shard, shard)):
             token = new_token()
             if messages := self.store.claim(shard, limit, token):
-                self._last_shard, self.look_at = shard, 0.0
+                self._last_shard, self.look_at, self._rescuing = shard, 0.0, bool(messages[0].rescues)
                 self.batch = Batch(self.store, self.handler, messages, token)
                 return self.batch
             self._ready.remove(shard)
@@ -83,9 +85,7 @@ class Feed:
         by_size = (
             len(batch.messages) * TARGET_BATCH_BYTES / (1 + sum([len(each.body) for each in batch.messages]))
         )
-        self._size = (
-            1 if batch.messages[0].rescues else max(1, int(min(by_time, by_size, ran * GROWTH, CHUNK)))
-        )
+        self._size = max(1, int(min(by_time, by_size, ran * GROWTH, CHUNK)))
 
     def settle(self) -> None:
         if self.batch is None:

@@ -172,6 +172,8 @@ class Queue:
         self, payload: Any, *, delay: Duration | None = None, debounce: object = None
     ) -> Command:
         """A push to a Redis queue, not yet sent, for a caller's own pipeline."""
+        if debounce is not None and self.policy.shards > 1:
+            raise ValueError(f"One command cannot debounce over the shards of the queue {self.name!r}.")
         return self._redis_store().push_command(seal(self.router, payload, delay, 0, None, debounce, None))
 
     def cancel(self, message_id: str) -> bool:
@@ -193,11 +195,10 @@ class Queue:
         ages = [run(store.census(), store.server).oldest_age for store in self.stores()]
         return max((age for age in ages if age is not None), default=None)
 
-    def debounced(self, key: object, *, shard_key: object = None) -> Op[list[Any]]:
+    def debounced(self, key: object) -> Op[list[Any]]:
         """An operation: the payloads under a debounce key, the one being tried before the one waiting."""
-        text = key_text(key, "key")
-        shard = self.router.shard(None, None if shard_key is None else key_text(shard_key, "shard_key"), text)
-        return [payloads.loads(body) for body in (yield from self.store_for(None).debounced(text, shard))]
+        bodies = yield from self.store_for(None).debounced(key_text(key, "key"))
+        return [payloads.loads(body) for body in bodies]
 
     def pending(self) -> Iterator[Any]:
         """The payloads that `depth` counts, read in pages. In no order; on Redis, one may come twice."""

@@ -2,8 +2,8 @@
 
 import re
 import time
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from django_redisops.core import (
     Command,
@@ -28,7 +28,10 @@ from django_redisops.queues.redis_shard import (
     shard_keys,
     write_header,
 )
+from django_redisops.queues.redis_twins import push_beside_twins
 from django_redisops.queues.store import CHUNK, HISTORY_MINUTES, Address, Census, Store, Survey, Tally
+
+T = TypeVar("T")
 
 CHUNK_BYTES = 4 * 1024 * 1024
 LEFTOVER_SECONDS = 30
@@ -78,19 +81,32 @@ class RedisStore(Store):
         return Command(*arguments, repeatable=envelope.debounce is not None)
 
     def push(self, envelope: Envelope) -> Op[str | None]:
+        if self.policy.shards > 1 and (envelope.dedupe or envelope.debounce):
+            return self._beside_twins([envelope], lambda placed: self._push_one(*placed))
+        return self._push_one(envelope)
+
+    def _push_one(self, envelope: Envelope) -> Op[str | None]:
         (number,) = yield self.push_command(envelope)
         return self.format_id(int(number), envelope.shard) if number else None
 
     def push_many(self, envelopes: list[Envelope]) -> Op[int]:
         accepted = 0
         for chunk in _chunks(envelopes):
-            by_shard: dict[int, list[Any]] = {}
-            for envelope in chunk:
-                by_shard.setdefault(envelope.shard, []).extend(_arguments(envelope))
-            commands = [Command(*self._push_head(shard), *arguments) for shard, arguments in by_shard.items()]
-            for numbers in raise_first_error((yield Pipeline(commands))):
-                accepted += len(numbers) - numbers.count(None)
+            if self.policy.shards > 1 and any(each.dedupe or each.debounce for each in chunk):
+                accepted += yield from self._beside_twins(chunk, self._push_chunk)
+            else:
+                accepted += yield from self._push_chunk(chunk)
         return accepted
+
+    def _push_chunk(self, envelopes: list[Envelope]) -> Op[int]:
+        by_shard: dict[int, list[Any]] = {}
+        for envelope in envelopes:
+            by_shard.setdefault(envelope.shard, []).extend(_arguments(envelope))
+        commands = [Command(*self._push_head(shard), *arguments) for shard, arguments in by_shard.items()]
+        return sum(len(ids) - ids.count(None) for ids in raise_first_error((yield Pipeline(commands))))
+
+    def _beside_twins(self, envelopes: list[Envelope], push: Callable[[list[Envelope]], Op[T]]) -> Op[T]:
+        return (yield from push_beside_twins(self, (yield from self._find_shards()), envelopes, push))
 
     def cancel(self, address: Address) -> Op[bool]:
         return bool((yield _cancel(self.keys(address[1])[:6], address[0])))
@@ -101,8 +117,9 @@ class RedisStore(Store):
         counts = {state: sum(row[state] for row in rows) for state in State}
         return Census(counts, max(row[-1] for row in rows) / 1e6 if counts[State.READY] else None)
 
-    def debounced(self, key: str, shard: int) -> Op[list[str | bytes]]:
-        return (yield _debounced(self.keys(shard)[:1], key_part(key)))
+    def debounced(self, key: str) -> Op[list[str | bytes]]:
+        reads = [_debounced(self.keys(shard)[:1], key_part(key)) for shard in range(self.policy.shards)]
+        return [body for bodies in raise_first_error((yield Pipeline(reads))) for body in bodies]
 
     def bodies(self) -> Iterator[str | bytes]:
         for shard in self.shards():

@@ -45,7 +45,7 @@ class Router:
             raise ValueError('an ordered queue cannot have router="random".')
 
     def shard(self, payload: Any, shard_key: str | None, message_key: str | None) -> int:
-        """`message_key` is the dedupe or debounce key: twins have to meet in one shard."""
+        """`message_key` is the dedupe or debounce key, which places a message that has no `shard_key`."""
         if self.shards == 1:
             return 0
         if shard_key is None and callable(self.rule):

@@ -1,5 +1,6 @@
 """Inserting messages, in the caller's transaction."""
 
+import functools
 import itertools
 import json
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from django.db import IntegrityError, transaction
 
 from django_redisops.core import payloads, sql
+from django_redisops.queues import sql_snapshot
 from django_redisops.queues.messages import Envelope, State
 from django_redisops.queues.sql_rows import TABLE, slots
 from django_redisops.queues.store import CHUNK, WAKE_WITHIN_US
@@ -14,13 +16,19 @@ from django_redisops.queues.store import CHUNK, WAKE_WITHIN_US
 if TYPE_CHECKING:
     from django_redisops.queues.sql_store import SqlStore
 
-INTO = f"{TABLE} (state, band, place, due_us, priority, queue, shard, payload, extra, slot, run_slot)"
+FIELDS = "state, band, place, due_us, priority, queue, shard, payload, extra, slot, run_slot"
+INTO = f"{TABLE} ({FIELDS})"
+STAND_IN_DELAY_US = 10_000_000
 
 
 def push(store: "SqlStore", envelope: Envelope) -> str | None:
     using, values = store.using, _values(store, envelope)
     insert = f"INSERT INTO {INTO} VALUES {_template(store, envelope)} {_on_conflict(using, envelope)}"
-    if envelope.dedupe is None:
+    if envelope.debounce is not None:
+        number = sql_snapshot.unless_refused(
+            using, lambda: sql.insert_one(using, insert, values), lambda: _stand_in(store, envelope)
+        )
+    elif envelope.dedupe is None:
         number = sql.insert_one(using, insert, values)
     else:
         # ON CONFLICT DO NOTHING would abort a REPEATABLE READ transaction that cannot see the twin.
@@ -41,16 +49,44 @@ def push_many(store: "SqlStore", envelopes: list[Envelope]) -> int:
             alike = list(run)
             first, template = alike[0], _template(store, alike[0])
             if first.debounce is not None:
-                alike = _newest_of_each_key(alike)
+                _debounce_many(store, template, _newest_of_each_key(alike))
+                continue
             rows = [_values(store, envelope) for envelope in alike]
             if first.dedupe is None:
-                _insert(store.using, template, rows, _on_conflict(store.using, first))
+                _insert(store.using, template, rows)
                 continue
             for start in range(0, len(rows), CHUNK):
                 accepted -= _insert_unless_taken(store.using, template, rows[start : start + CHUNK])
         if any(envelope.delay_us < WAKE_WITHIN_US for envelope in envelopes):
             store.wake()
     return accepted
+
+
+def _debounce_many(store: "SqlStore", template: str, envelopes: list[Envelope]) -> None:
+    def stand_ins() -> None:
+        for envelope in envelopes:
+            _stand_in(store, envelope)
+
+    rows, suffix = [_values(store, each) for each in envelopes], _on_conflict(store.using, envelopes[0])
+    upsert = functools.partial(_insert, store.using, template, rows, suffix)
+    sql_snapshot.unless_refused(store.using, upsert, stand_ins)
+
+
+def _stand_in(store: "SqlStore", envelope: Envelope) -> int:
+    # The delay keeps it from running beside its twin. An ordered shard does that itself.
+    delay_us = envelope.delay_us + (0 if store.policy.ordered else STAND_IN_DELAY_US)
+    keyless = envelope._replace(debounce=None, delay_us=delay_us)
+    insert = f"INSERT INTO {INTO} VALUES {_template(store, keyless)}"
+    number = sql.insert_one(store.using, insert, _values(store, keyless))
+    debounce = (
+        f"WITH gone AS (DELETE FROM {TABLE} WHERE id = {number} AND state <= {State.DELAYED} RETURNING id)"
+        f" INSERT INTO {TABLE} (id, {FIELDS}) SELECT id, {_template(store, envelope)[1:-1]} FROM gone"
+        f" {_on_conflict(store.using, envelope)}"
+    )
+    sql_snapshot.after_commit(
+        store.using, lambda: sql.execute(store.using, debounce, _values(store, envelope))
+    )
+    return number
 
 
 def _insert(using: str, template: str, rows: list[tuple[Any, ...]], suffix: str = "") -> None:

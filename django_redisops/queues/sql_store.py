@@ -1,5 +1,6 @@
 """The SQL store. `models.QueueMessage` explains the columns."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -63,7 +64,7 @@ class SqlStore(Store):
         ages = [max(0, age / 1e6) for state, _, age in rows if state == State.READY]
         return Census({State(state): count for state, count, _ in rows}, max(ages, default=None))
 
-    def debounced(self, key: str, shard: int) -> Op[list[str | bytes]]:
+    def debounced(self, key: str) -> Op[list[str | bytes]]:
         query = f"SELECT payload FROM {TABLE} WHERE slot IN (%s, %s) ORDER BY id"
         return [row[0] for row in (yield SyncCall(sql.fetch, self.using, query, slots(self.name, None, key)))]
 
@@ -137,7 +138,15 @@ class SqlStore(Store):
                 self.using, f"SELECT 1 FROM {TABLE} WHERE {busy} LIMIT 1", [self.name]
             ):
                 return []
-            return self._lease(where, "band, place, id", limit, token)
+            # Nothing may overtake a row that a pusher has locked, or a follow-up that waits for its twin.
+            firsts = f"SELECT id FROM {TABLE} WHERE {where} ORDER BY band, place, id LIMIT {limit}"
+            line = [row[0] for row in sql.fetch(self.using, firsts, [self.name])]
+            in_line = f"{sql.among(self.using, 'id', line)} AND {where} AND {UNBLOCKED}"
+            lock = f"SELECT id FROM {TABLE} WHERE {in_line} {sql.for_update(self.using, skip_locked=True)}"
+            free = {row[0] for row in sql.fetch(self.using, lock, [self.name])}
+            if not (line := list(itertools.takewhile(free.__contains__, line))):
+                return []
+            return self._lease(f"{sql.among(self.using, 'id', line)} AND {where}", "id", limit, token)
 
     def _claim_newest(self, where: str, limit: int, token: int) -> list[Any]:
         # The index cannot be read forwards by priority and backwards by time at once.

@@ -100,7 +100,7 @@ class Store(abc.ABC):
     def census(self) -> Op[Census]: ...
 
     @abc.abstractmethod
-    def debounced(self, key: str, shard: int) -> Op[list[str | bytes]]:
+    def debounced(self, key: str) -> Op[list[str | bytes]]:
         """The bodies under a debounce key: the one being tried, then the one waiting."""
 
     @abc.abstractmethod

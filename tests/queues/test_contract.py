@@ -255,6 +255,21 @@ def test_a_retrying_head_holds_only_its_own_ordered_shard(declare):
     assert queue.seen[5:] == ["a1", "a2", "a3"]
 
 
+def test_a_follow_up_keeps_its_place_in_an_ordered_shard(declare):
+    queue = declare(ordered=True)
+    store = queue.store_for(None)
+    queue.push("first", debounce="k")
+    (first,) = store.claim(0, 1, 1)
+    queue.push("follow-up", debounce="k")
+    queue.push("last")
+    store.settle([], [Change(first, State.READY)], 1)
+    for token in (2, 3):
+        messages = store.claim(0, 10, token)
+        queue.seen += [message.payload for message in messages]
+        store.settle(messages, [], token)
+    assert queue.seen == ["first", "follow-up", "last"]
+
+
 def test_messages_of_shards_that_were_dropped_still_run(declare):
     declare(shards=8).push_many(range(50))
     queue = declare(shards=2)

@@ -37,6 +37,34 @@ def test_a_twin_that_the_transaction_cannot_see_is_a_duplicate_and_spoils_nothin
     assert (Group.objects.count(), list(queue.pending())) == (1, ["first"])
 
 
+@pytest.mark.parametrize("many", [False, True])
+def test_debouncing_a_twin_that_the_transaction_cannot_see_spoils_nothing(declare, many):
+    queue = declare()
+    with transaction.atomic():
+        if connection.vendor == "postgresql":
+            connection.cursor().execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            assert not Group.objects.exists()
+        in_parallel(lambda n: queue.push("first", debounce="k"), 1)
+        assert queue.push_many(["second"], debounce="k") if many else queue.push("second", debounce="k")
+        assert queue.push("third", debounce="k")
+        assert "third" in queue.pending()  # It commits with the transaction, whatever happens afterwards.
+        Group.objects.create(name="kept")
+    run_due([queue])
+    assert (Group.objects.count(), queue.seen, queue.depth()) == (1, ["third"], 0)
+
+
+def test_an_ordered_shard_waits_while_a_pusher_has_locked_its_head(declare):
+    queue = declare(ordered=True)
+    queue.push("stale", debounce="k")
+    queue.push("second")
+    with transaction.atomic():
+        queue.push("first", debounce="k")
+        if connection.vendor != "sqlite":  # Where nobody else can write meanwhile.
+            assert in_parallel(lambda n: run_due([queue]), 1) == [0]
+    run_due([queue])
+    assert queue.seen == ["first", "second"]
+
+
 def test_messages_pushed_to_another_database_are_run_from_there(declare):
     queue = declare()
     with transaction.atomic("other"):

@@ -22,6 +22,7 @@ for _, ticket in ipairs(tickets) do
   local slot = string.match(stored[1] or '', '^%d+ %S+ %d+ (w%S+)')
   local holders = slot and redis.call('HMGET', data, slot, run_slot(slot))
   if slot and holders[1] == id and holders[2] then
+    if ARGV[4] == 'ordered' and #claimed > 0 then break end  -- Nothing may overtake it.
     redis.call('ZADD', parked, 0, id)
   else
     if slot and holders[1] == id then
