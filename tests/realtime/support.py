@@ -27,6 +27,7 @@ class Site:
 
     def start(self, application="tests.realtime.site:application", **overrides):
         arguments = ["--factory", application, "--port", self.port, "--lifespan", "off", "--no-access-log"]
+        arguments += ["--ws-ping-timeout", NEVER]  # Some clients stall on purpose.
         server = self.server = self.processes.start("-m", "uvicorn", *arguments, **overrides)
         eventually(lambda: "Uvicorn running" in server.output, timeout=60, explain=lambda: server.output)
 

@@ -56,7 +56,8 @@ def test_a_thousand_clients_cost_one_query_per_batch(site, configure):
             assert site.insides()["page_queries"] == batch + 1
 
 
-def test_a_burst_reaches_slow_and_reconnecting_clients_in_bounded_memory(site):
+def test_a_burst_reaches_slow_and_reconnecting_clients_in_bounded_memory(site, configure):
+    configure(REALTIME_KEEPALIVE=NEVER)
     site.start()
     everything, payload = list(range(1, 1001)), "x" * 50_000
     url = f"ws://127.0.0.1:{site.port}/events/?token={realtime.token(None, 'c')}"
