@@ -81,6 +81,19 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Dashboard",
+            fields=[],
+            options={
+                "verbose_name_plural": "dashboard",
+                "permissions": [("operate_dashboard", "Can operate dashboard")],
+                "proxy": True,
+                "default_permissions": ("view",),
+                "indexes": [],
+                "constraints": [],
+            },
+            bases=("django_redisops.lease",),
+        ),
+        migrations.CreateModel(
             name="OutboxCheckpoint",
             fields=[
                 (

@@ -1,3 +1,4 @@
+from django_redisops.models.dashboard import Dashboard
 from django_redisops.models.leases import Lease, LeaseMember
 from django_redisops.models.outbox import OutboxCheckpoint, OutboxMessage
 from django_redisops.models.queues import QueueMessage, QueueMinute
@@ -6,6 +7,7 @@ from django_redisops.models.tasks import TaskRecord
 from django_redisops.models.visits import LastVisit
 
 __all__ = [
+    "Dashboard",
     "LastVisit",
     "Lease",
     "LeaseMember",

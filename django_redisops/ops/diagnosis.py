@@ -26,6 +26,11 @@ class Finding:
     advice: str
     trouble: bool = True  # Else it is a warning, which `--check` lets pass.
 
+    @property
+    def advice_parts(self) -> list[tuple[str, bool]]:
+        """The advice in pieces, each with whether it is a command."""
+        return [(words, at % 2 == 1) for at, words in enumerate(self.advice.split("`"))]
+
 
 def diagnose(seen: Snapshot) -> list[Finding]:
     """Trouble first, less what STATUS_IGNORE names."""

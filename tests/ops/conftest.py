@@ -1,6 +1,8 @@
 import pytest
+from pytest_django.live_server_helper import LiveServer
 
 from django_redisops.queues import registered_queues, registry
+from tests.ops.support import HOME
 from tests.queues.conftest import declare, store  # noqa: F401
 from tests.support.browser import page  # noqa: F401
 
@@ -11,3 +13,28 @@ def only_our_queues(monkeypatch):
     for queue in registered_queues():
         if queue.name != "redisops.visits":
             monkeypatch.delitem(registry.declared, queue.name.lower())
+
+
+@pytest.fixture
+def site(settings):
+    """The admin, behind the three middlewares."""
+    settings.ROOT_URLCONF = "tests.ops.urls"
+    settings.SESSION_ENGINE = "django_redisops.sessions"
+    settings.MIDDLEWARE = [
+        "django_redisops.sessions.SessionMiddleware",
+        "django.contrib.auth.middleware.AuthenticationMiddleware",
+        "django.contrib.messages.middleware.MessageMiddleware",
+        "django_redisops.ratelimit.RateLimitMiddleware",
+        "django_redisops.visits.LastVisitMiddleware",
+    ]
+
+
+@pytest.fixture
+def visit(site, transactional_db, admin_client, page):  # noqa: F811
+    """Open a path of the dashboard in `page`, as a superuser."""
+    server = LiveServer("127.0.0.1")  # Not the session's, whose middleware is already loaded.
+    cookie = {"name": "sessionid", "value": admin_client.cookies["sessionid"].value, "url": server.url}
+    page.context.add_cookies([cookie])
+    yield lambda path="": page.goto(server.url + HOME + path)
+    page.close()
+    server.stop()

@@ -7,7 +7,7 @@ from django_redisops.queues import Reject, consumers
 from django_redisops.workers import Worker, live_workers
 from tests.support.waiting import eventually
 
-BOTH_DATABASES = {"databases": ["default", "other"], "transaction": True}
+HOME = "/admin/django_redisops/dashboard/"
 
 
 def reject(payload):
