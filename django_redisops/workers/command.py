@@ -6,6 +6,7 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
+from django_redisops.core.progress import progress
 from django_redisops.workers.lane import OUTAGES
 from django_redisops.workers.loop import Worker
 from django_redisops.workers.roles import Role
@@ -44,8 +45,10 @@ class WorkerCommand(Role, BaseCommand):
         if options["verbosity"] and not worker.once:
             self.stdout.write(f"Worker {worker.id} started: {', '.join(worker.lanes)}.")
             self.stdout.flush()
+        wanted = worker.once and options["verbosity"]
         try:
-            worker.run()
+            with progress(self.stdout, lambda: f"Handled {worker.handled:,} messages", wanted=wanted):
+                worker.run()
         except OUTAGES as error:
             raise CommandError(error) from error
         if options["verbosity"]:

@@ -5,6 +5,7 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
+from django_redisops.core.progress import progress
 from django_redisops.exceptions import RedisUnavailable
 from django_redisops.ops.dead import AnyDeadLetters, dead_letters
 from django_redisops.queues import DeadLetter
@@ -31,7 +32,8 @@ class Command(BaseCommand):
             elif queue is None and not options["all"] and options["group"] is None:
                 raise CommandError(f"Name a queue or a --group to {action}, or pass --all.")
             else:
-                count = sum(getattr(dead, action)(ids or None, group=options["group"]) for dead in chosen)
+                with progress(self.stdout, lambda: _remaining(chosen), wanted=options["verbosity"]):
+                    count = sum(getattr(dead, action)(ids or None, group=options["group"]) for dead in chosen)
                 self.stdout.write(f"{'Retried' if action == 'retry' else 'Discarded'} {count:,}.")
                 if count < len(set(ids)):
                     raise CommandError(
@@ -57,3 +59,7 @@ class Command(BaseCommand):
                 self.stdout.write(f"Attempt {failure.attempt}:\n{failure.traceback or failure.error}")
         total = sum(dead.count() for dead in chosen)
         self.stdout.write(f"Listed {len(letters):,} of {total:,}." if total else "No dead letters.")
+
+
+def _remaining(chosen: list[AnyDeadLetters]) -> str:
+    return f"{sum(dead.count() for dead in chosen):,} dead letters remain"

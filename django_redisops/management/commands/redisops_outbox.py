@@ -4,6 +4,7 @@ from typing import Any
 from django.core.management.base import CommandError, CommandParser
 
 from django_redisops import outbox
+from django_redisops.core.progress import progress
 from django_redisops.outbox.relay.roles import relay_roles
 from django_redisops.workers import Role, WorkerCommand
 
@@ -27,7 +28,8 @@ class Command(WorkerCommand):
     def get_roles(self, **options: Any) -> Iterable[Role]:
         roles = relay_roles(**options)
         if options["replay"] is not None:
-            count = outbox.replay(options["replay"], topic=options["topic"])
+            with progress(self.stdout, lambda: "Marking the events to replay", wanted=options["verbosity"]):
+                count = outbox.replay(options["replay"], topic=options["topic"])
             if options["verbosity"]:
                 self.stdout.write(f"Replaying {count:,} events.")
         return roles

@@ -2,6 +2,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
+from django_redisops.core.progress import progress
 from django_redisops.exceptions import RedisUnavailable
 from django_redisops.ops.pruning import BATCH_SIZE, PRUNERS, prune
 
@@ -16,13 +17,11 @@ class Command(BaseCommand):
         parser.add_argument("--batch-size", type=int, default=BATCH_SIZE, help="Rows per transaction.")
 
     def handle(self, *args: Any, names: list[str], batch_size: int, verbosity: int, **options: Any) -> None:
-        totals = {}
+        totals: dict[str, int] = {}
         try:
-            for name, total in prune(names, batch_size=batch_size):
-                totals[name] = total
-                if verbosity and self.stdout.isatty():
-                    self.stdout.write(f"\x1b[K{name}: {total:,}", ending="\r")
-                    self.stdout.flush()
+            with progress(self.stdout, lambda: f"Removed {sum(totals.values()):,} rows", wanted=verbosity):
+                for name, total in prune(names, batch_size=batch_size):
+                    totals[name] = total
         except (ValueError, RedisUnavailable) as error:
             raise CommandError(error) from error
         for name, total in totals.items() if verbosity else ():
