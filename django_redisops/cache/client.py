@@ -4,11 +4,15 @@ from functools import cached_property
 from typing import Any
 
 import redis
+from django.utils.functional import SimpleLazyObject
 from django_redis.client import DefaultClient
 from redis.backoff import NoBackoff
+from redis.cluster import ClusterNode
+from redis.exceptions import AskError, RedisClusterException
 from redis.retry import Retry
 
 from django_redisops.core import Server
+from django_redisops.core.endpoint import Endpoint
 from django_redisops.exceptions import RedisUnavailable
 
 
@@ -16,16 +20,47 @@ class _Unavailable(RedisUnavailable, redis.ConnectionError):
     """Code that was written for django-redis catches redis-py's error."""
 
 
+def _waits(endpoint: Endpoint) -> dict[str, Any]:
+    return {"socket_timeout": endpoint.timeout, "socket_connect_timeout": endpoint.timeout}
+
+
+def _options(endpoint: Endpoint) -> dict[str, Any]:
+    ours = {"ssl": endpoint.tls, "protocol": 2, "retry": Retry(NoBackoff(), 0)}
+    return endpoint.options | _waits(endpoint) | ours
+
+
+def _cluster_client(endpoint: Endpoint) -> Any:
+    options = _options(endpoint)
+    named = options.pop("host", "localhost"), options.pop("port", 6379)
+    options.pop("db", None)
+    seeds = [ClusterNode(*address) for address in endpoint.cluster_seeds or [named]]  # type: ignore[no-untyped-call]
+    try:
+        return redis.RedisCluster(startup_nodes=seeds, require_full_coverage=False, **options)
+    except RedisClusterException:
+        raise _Unavailable("No node of the Redis cluster answered.") from None
+
+
 class _Redis(redis.Redis):
+    """It hands over to a Cluster's client if its server turns out to be one node of several."""
+
     server: Server
+    _cluster: Any = None
 
     def execute_command(self, *args: Any, **options: Any) -> Any:
-        # Failures here do not count towards an outage: a caller's own blocking read may time out.
-        try:
-            self.server.admit()
-        except RedisUnavailable as error:
-            raise _Unavailable(str(error)) from None
-        return super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
+        if self._cluster is None:
+            # Failures here do not count towards an outage: a caller's own blocking read may time out.
+            try:
+                self.server.admit()
+            except RedisUnavailable as error:
+                raise _Unavailable(str(error)) from None
+            try:
+                return super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
+            except AskError:  # MOVED is one too.
+                self._cluster = _cluster_client(self.server.endpoint)
+        return self._cluster.execute_command(*args, **options)
+
+    def pipeline(self, *args: Any, **options: Any) -> Any:
+        return (self._cluster or super()).pipeline(*args, **options)
 
 
 class Client(DefaultClient):  # type: ignore[misc]
@@ -37,20 +72,20 @@ class Client(DefaultClient):  # type: ignore[misc]
         return self._redis
 
     @cached_property
-    def _redis(self) -> _Redis:
+    def _redis(self) -> Any:
         if self.server is None:
             raise NotImplementedError("This needs Redis, and the cache is in local mode.")
         endpoint = self.server.endpoint
-        waits: dict[str, Any] = {
-            "socket_timeout": endpoint.timeout,
-            "socket_connect_timeout": endpoint.timeout,
-        }
-        options: dict[str, Any] = endpoint.options | waits | {"protocol": 2, "retry": Retry(NoBackoff(), 0)}
+        if endpoint.cluster_seeds:  # Its client connects when it is made, which projects do on import.
+            return SimpleLazyObject(lambda: _cluster_client(endpoint))
+        options = _options(endpoint)
         if endpoint.sentinels:
             sentinels: Any = redis.Sentinel
-            sentinel = sentinels(endpoint.sentinels, sentinel_kwargs=waits | endpoint.sentinel_options)
-            client = sentinel.master_for(options.pop("host"), _Redis, ssl=endpoint.tls, **options)
+            sentinel = sentinels(
+                endpoint.sentinels, sentinel_kwargs=_waits(endpoint) | endpoint.sentinel_options
+            )
+            client = sentinel.master_for(options.pop("host"), _Redis, **options)
         else:
-            client = _Redis(unix_socket_path=options.pop("path", None), ssl=endpoint.tls, **options)
+            client = _Redis(unix_socket_path=options.pop("path", None), **options)
         client.server = self.server
         return client
