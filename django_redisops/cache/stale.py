@@ -3,9 +3,9 @@
 import contextlib
 import logging
 import threading
+import time
 from collections.abc import Sequence
 from itertools import islice
-from time import monotonic, sleep
 
 from django_redisops.cache.journal import Journal
 from django_redisops.core import Command, Op, Pipeline, Server, raise_first_error, run
@@ -46,11 +46,11 @@ class StaleEntries:
         breaker = self._server.breaker
         if breaker.outage:
             self._adopt_at = 0.0  # Outages are when processes leave journals, so look right after one.
-        elif breaker.failures_ever != self._failures_seen or monotonic() >= self._adopt_at:
+        elif breaker.failures_ever != self._failures_seen or time.monotonic() >= self._adopt_at:
             self._failures_seen = breaker.failures_ever
             with self._journal.orphans() as (keys, patterns):
                 self.add(keys, patterns)
-            self._adopt_at = monotonic() + ADOPTION_INTERVAL
+            self._adopt_at = time.monotonic() + ADOPTION_INTERVAL
         return self._sweeping
 
     def add(self, keys: Sequence[str], patterns: Sequence[str]) -> None:
@@ -110,4 +110,4 @@ class StaleEntries:
                 if not isinstance(error, RedisUnavailable) and not complained:
                     complained = True
                     logger.exception("Stale cache entries could not be deleted. Trying on.")
-                sleep(RETRY_INTERVAL)
+                time.sleep(RETRY_INTERVAL)  # Looked up late, since gevent may patch it after the import.

@@ -2,8 +2,8 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Hashable
-from time import monotonic, sleep
 
 from django_redisops import signals
 from django_redisops.exceptions import RedisUnavailable
@@ -34,7 +34,7 @@ class Breaker:
             self.failures_ever += 1
             if self.outage or self.failures < FAILURES_TO_OPEN:
                 return
-            self.outage, self._started_at = reason, monotonic()
+            self.outage, self._started_at = reason, time.monotonic()
         logger.error("Redis outage started: %s", reason)
         signals.outage_started.send_robust(Breaker, reason=reason)
         with self._mutex:
@@ -68,7 +68,7 @@ class Breaker:
                 self._probe()
                 self._run_repairs()
             except Exception:  # Also a credential provider's own errors: only this thread ends an outage.
-                sleep(interval)
+                time.sleep(interval)  # Looked up late, since gevent may patch it after the import.
                 interval = min(interval * 1.5, MAX_PROBE_INTERVAL)
                 continue
             with self._mutex:
@@ -76,7 +76,7 @@ class Breaker:
                     continue
                 outage, self.outage, self.failures, self._prober = self.outage, None, 0, None
             if outage:
-                duration = monotonic() - self._started_at
+                duration = time.monotonic() - self._started_at
                 logger.warning("Redis outage ended after %.1f s.", duration)
                 signals.outage_ended.send_robust(Breaker, duration=duration)
             return

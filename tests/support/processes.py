@@ -15,6 +15,7 @@ from django.db import connections
 from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
+WSGI = "django.core.wsgi:get_wsgi_application()"
 SHARED_SETTINGS = ("REDISOPS", "MIDDLEWARE", "ROOT_URLCONF", "SESSION_ENGINE", "CACHES", "USE_TZ")
 
 
@@ -70,8 +71,8 @@ class Processes:
         """Run code after `django.setup()`."""
         return self.start("-c", f"import django; django.setup()\n{code}", **overrides)
 
-    def gunicorn(self, *options, workers=3, threads=8, **overrides):
-        arguments = ["-m", "gunicorn", "django.core.wsgi:get_wsgi_application()", "--preload", *options]
+    def gunicorn(self, *options, application=WSGI, preload=True, workers=3, threads=8, **overrides):
+        arguments = ["-m", "gunicorn", application, *["--preload"] * preload, *options]
         arguments += ["--workers", workers, "--threads", threads, "--bind", "fd://{fd}"]
         return self._serve(arguments, "Booting worker", workers, overrides)
 
