@@ -60,7 +60,8 @@ class _Redis(redis.Redis):
         return self._cluster.execute_command(*args, **options)
 
     def pipeline(self, *args: Any, **options: Any) -> Any:
-        return (self._cluster or super()).pipeline(*args, **options)
+        make = super().pipeline if self._cluster is None else self._cluster.pipeline
+        return make(*args, **options)
 
 
 class Client(DefaultClient):  # type: ignore[misc]
