@@ -18,6 +18,7 @@ from tests.support.waiting import eventually
 
 QUICK_REPLICATION = ("--repl-diskless-sync-delay", "0")
 SECURITY_PAGE = Path(__file__).parents[2] / "docs" / "security.md"
+CREDENTIALS = "shop:CHANGE-ME"  # Of the user on that page.
 # Milliseconds of silence that mean a node is dead, where a busy machine must not cause a failover.
 PATIENT = 120_000
 
@@ -91,20 +92,37 @@ def take_denials(node):
     return [(entry[b"reason"].decode(), entry[b"object"].decode()) for entry in entries]
 
 
+@dataclass
+class Tls:
+    certificate: str
+    key: str
+
+    def arguments(self, port):
+        files = ("--tls-cert-file", self.certificate, "--tls-ca-cert-file", self.certificate)
+        return ("--tls-port", str(port), *files, "--tls-key-file", self.key, "--tls-auth-clients", "no")
+
+
+@contextlib.contextmanager
+def certified():
+    """A self-signed certificate for 127.0.0.1."""
+    with tempfile.TemporaryDirectory() as folder:
+        tls = Tls(f"{folder}/certificate.pem", f"{folder}/key.pem")
+        making = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=tests -addext"
+        command = [program("openssl"), *making.split(), "subjectAltName=IP:127.0.0.1"]
+        subprocess.run(
+            [*command, "-out", tls.certificate, "-keyout", tls.key], check=True, capture_output=True
+        )
+        yield tls
+
+
 @contextlib.contextmanager
 def secured():
     """The `url` leads over TLS to the documented ACL's user. The node's own is plain and unrestricted."""
-    with tempfile.TemporaryDirectory() as folder:
-        certificate, key, port = f"{folder}/certificate.pem", f"{folder}/key.pem", free_port()
-        making = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=tests -addext"
-        command = [program("openssl"), *making.split(), "subjectAltName=IP:127.0.0.1"]
-        subprocess.run([*command, "-out", certificate, "-keyout", key], check=True, capture_output=True)
-        files = ("--tls-cert-file", certificate, "--tls-key-file", key)
-        with PrivateRedis("--tls-port", str(port), *files, "--tls-auth-clients", "no") as server:
-            ask(server, *(acl := documented_acl()))
-            user, password = acl[2], next(word[1:] for word in acl if word.startswith(">"))
-            url = f"rediss://{user}:{password}@127.0.0.1:{port}/0?ssl_ca_certs={certificate}"
-            yield Deployment(url, [server])
+    with certified() as tls, PrivateRedis(*tls.arguments(port := free_port())) as server:
+        ask(server, *documented_acl())
+        yield Deployment(
+            f"rediss://{CREDENTIALS}@127.0.0.1:{port}/0?ssl_ca_certs={tls.certificate}", [server]
+        )
 
 
 class _ClusterClient(redis.RedisCluster):
@@ -123,8 +141,8 @@ class ClusterDeployment(Deployment):
 
 
 @contextlib.contextmanager
-def cluster(*, replicas=False, node_timeout=2000):
-    """Three masters, first in `nodes`."""
+def cluster(*, replicas=False, node_timeout=2000, arguments=tuple):
+    """Three masters, first in `nodes`. `arguments()` gives each node further ones."""
     with contextlib.ExitStack() as stack:
         nodes, bus_ports = [], []
         for _ in range(6 if replicas else 3):
@@ -137,7 +155,7 @@ def cluster(*, replicas=False, node_timeout=2000):
                 "--cluster-node-timeout",
                 str(node_timeout),
             )
-            nodes.append(stack.enter_context(PrivateRedis(*options, *QUICK_REPLICATION)))
+            nodes.append(stack.enter_context(PrivateRedis(*options, *QUICK_REPLICATION, *arguments())))
         for number, (node, first, last) in enumerate(
             zip(nodes, (0, 5461, 10923), (5460, 10922, 16383), strict=False)
         ):
@@ -179,12 +197,12 @@ class SentinelDeployment(Deployment):
         return client_of(self.master)
 
 
-class _Sentinel(PrivateRedis):
-    def __init__(self, master, down_after):
-        super().__init__()
+class Sentinel(PrivateRedis):
+    def __init__(self, master_port, *arguments, down_after=PATIENT):
+        super().__init__(*arguments)
         self.configuration = self.directory / "sentinel.conf"
         self.configuration.write_text(
-            f"sentinel monitor Main 127.0.0.1 {master.port} 1\n"
+            f"sentinel monitor Main 127.0.0.1 {master_port} 1\n"
             f"sentinel down-after-milliseconds Main {down_after}\n"
             "sentinel failover-timeout Main 3000\n"
         )
@@ -192,7 +210,8 @@ class _Sentinel(PrivateRedis):
     ready_line = b"+monitor"
 
     def command(self, program):
-        return [program, self.configuration, "--sentinel", "--bind", "127.0.0.1", "--port", str(self.port)]
+        address = ("--bind", "127.0.0.1", "--port", str(self.port))
+        return [program, self.configuration, "--sentinel", *address, *self._arguments]
 
 
 @contextlib.contextmanager
@@ -203,7 +222,7 @@ def sentinel(*, down_after=1000):
         PrivateRedis("--replicaof", "127.0.0.1", str(master.port), *QUICK_REPLICATION) as replica,
     ):
         eventually(lambda: is_replicating(replica))
-        with _Sentinel(master, down_after) as watcher:
+        with Sentinel(master.port, down_after=down_after) as watcher:
             eventually(lambda: any(b"ok" in each for each in ask(watcher, "SENTINEL", "REPLICAS", "Main")))
             url = f"redis+sentinel://127.0.0.1:{watcher.port}/Main/0"
             yield SentinelDeployment(url, [master, replica], watcher)
