@@ -12,16 +12,13 @@ class Product(models.Model):
     name = models.CharField(max_length=100)
     blurb = models.CharField(max_length=200)
     price = models.DecimalField(max_digits=6, decimal_places=2)
+    picture = models.CharField(max_length=100, default="shop/plants/fern.svg", help_text="A static file.")
 
     class Meta:
         ordering = ["name"]
 
     def __str__(self) -> str:
         return self.name
-
-    @property
-    def picture(self) -> str:
-        return f"shop/plants/{self.slug}.svg"
 
 
 # Every write of an order also writes an event, for the stream, the subscribers and the order's page.

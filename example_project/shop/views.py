@@ -1,7 +1,9 @@
+import random
+
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
 from django.http import HttpRequest, HttpResponse, JsonResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_list_or_404, get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from django_redisops import realtime
@@ -17,7 +19,7 @@ def catalogue(request: HttpRequest) -> HttpResponse:
 
 @ratelimit("5/5s", algorithm="sliding")
 def recommend(request: HttpRequest) -> HttpResponse:
-    return JsonResponse({"name": str(Product.objects.order_by("?").first())})
+    return JsonResponse({"name": random.choice(get_list_or_404(Product)).name})
 
 
 @ratelimit("600/m")

@@ -5,7 +5,7 @@ from django.contrib.admin.views.decorators import staff_member_required
 from django.contrib.auth.decorators import login_required
 from django.core import signing
 from django.http import HttpRequest, HttpResponse, HttpResponseForbidden
-from django.shortcuts import render
+from django.shortcuts import get_list_or_404, render
 
 from django_redisops import outbox
 from django_redisops.models import LastVisit
@@ -22,7 +22,7 @@ tickets = signing.TimestampSigner(salt="tour.visits")
 
 
 def sessions(request: HttpRequest) -> HttpResponse:
-    return render(request, "tour/sessions.html", {"product": Product.objects.first()})
+    return render(request, "tour/sessions.html", {"product": get_list_or_404(Product)[0]})
 
 
 @session_readonly

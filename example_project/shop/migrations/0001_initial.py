@@ -18,6 +18,12 @@ class Migration(migrations.Migration):
                 ("name", models.CharField(max_length=100)),
                 ("blurb", models.CharField(max_length=200)),
                 ("price", models.DecimalField(decimal_places=2, max_digits=6)),
+                (
+                    "picture",
+                    models.CharField(
+                        default="shop/plants/fern.svg", help_text="A static file.", max_length=100
+                    ),
+                ),
             ],
             options={
                 "ordering": ["name"],
