@@ -1,5 +1,6 @@
 """One demo serves all of these, because starting it is the slow part."""
 
+import contextlib
 import os
 import re
 import signal
@@ -83,16 +84,29 @@ def test_parallel_adds_are_lost_only_without_the_lock(page):
     expect(page.locator("#unlocked .verdict")).to_have_text(re.compile(r" [1-9]\d* lost"))
 
 
+@contextlib.contextmanager
+def drainer_held(demo):
+    """However slow the machine is, a visit stays pending for long enough to be seen."""
+    pid = eventually(lambda: demo.pids().get("shop:visits"))
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
 def test_last_seen_moves_from_pending_to_written(page, demo):
-    log_in(page, demo, "/tour/visits/")
-    expect(page.locator("#state")).to_have_text("Pending")
+    with drainer_held(demo):
+        log_in(page, demo, "/tour/visits/")
+        expect(page.locator("#state")).to_have_text("Pending")
     expect(page.locator("#state")).to_have_text("Written")
     first = page.locator("#written").inner_text()
     assert page.locator("#seen").inner_text() == first
 
-    page.get_by_role("button", name="Make a request").click()
-    expect(page.locator("#state")).to_have_text("Pending")
-    assert page.locator("#seen").inner_text() != first
+    with drainer_held(demo):
+        page.get_by_role("button", name="Make a request").click()
+        expect(page.locator("#state")).to_have_text("Pending")
+        assert page.locator("#seen").inner_text() != first
 
 
 def test_an_order_waits_for_the_relay_then_reaches_stream_mail_and_page(page, demo):
