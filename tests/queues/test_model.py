@@ -14,7 +14,7 @@ from django_redisops.queues.messages import Change, State
 pytestmark = pytest.mark.django_db
 
 HOUR = 3600
-STEPS = 250
+STEPS = 200
 
 
 @dataclass

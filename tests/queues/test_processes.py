@@ -1,6 +1,7 @@
 """Real workers, signals and outages."""
 
 import contextlib
+import os
 import signal
 import statistics
 import time
@@ -16,6 +17,25 @@ from tests.support.waiting import eventually, wait_for_recovery
 
 pytestmark = pytest.mark.django_db(transaction=True)
 sql_only = pytest.mark.parametrize("store", ["sql"])
+
+# Starting Django for each of many workers would take most of the suite's time, so they are forked.
+FORKING = """
+import os, signal, time, traceback
+from django.conf import settings
+from django.core.management import call_command
+from django_redisops.queues import registered_queues
+import django_redisops.management.commands.redisops_worker
+registered_queues()
+def fork(*arguments):
+    if not (pid := os.fork()):
+        try:
+            call_command("redisops_worker", *arguments, verbosity=0)
+            os._exit(0)
+        finally:
+            traceback.print_exc()
+            os._exit(1)
+    return pid
+"""
 
 
 class Site:
@@ -36,12 +56,16 @@ class Site:
             command, "--skip-checks", *arguments, TEST_JOURNAL=journal, **self.settings
         )
 
+    def supervise(self, script):
+        return self.processes.python(FORKING + script, TEST_JOURNAL=str(self.journal), **self.settings)
+
     def workers(self, count, *arguments):
-        children = [self.start(*arguments) for _ in range(count)]
-        eventually(
-            lambda: {child.pid for child in children} <= {each.pid for each in live_workers()}, timeout=60
+        """Returns their process ids."""
+        parent = self.supervise(
+            f"for pid in [fork(*{arguments}) for _ in range({count})]: os.waitpid(pid, 0)"
         )
-        return children
+        eventually(lambda: len(live_workers()) == count, timeout=60, explain=lambda: parent.output)
+        return [worker.pid for worker in live_workers()]
 
     def events(self, kind):
         lines = [line.split() for line in self.journal.read_text().split("\n")[:-1]]
@@ -63,15 +87,8 @@ def test_a_message_that_kills_its_workers_dies_alone(site, store):
     queue = site.declare(lease=0.3, retries=[])
     queue.push_many({"n": n, "kill": n == 30, "sleep": 0.1 if n > 57 else 0} for n in range(60))
     # With threads, neighbours also die in the middle of their handlers.
-    arguments = ["--concurrency", 3 if store == "redis" else 1]
-    workers = [site.start(*arguments)]
-
-    def finished():
-        if workers[-1].poll() is not None:
-            workers.append(site.start(*arguments))
-        return queue.depth() == 0
-
-    eventually(finished, timeout=120)
+    site.supervise(f"while True: os.waitpid(fork('--concurrency={3 if store == 'redis' else 1}'), 0)")
+    site.drained()
     (letter,) = DeadLetters(queue).page()
     assert (letter.payload["n"], letter.error.partition(":")[0]) == (30, "WorkerLost")
     assert set(site.ended()) == set(range(60)) - {30}
@@ -98,24 +115,17 @@ def test_the_acknowledgement_of_a_worker_frozen_past_its_lease_is_refused(site, 
 def test_fifty_sigterms_under_load_leave_every_message_done_or_claimable(site):
     queue = site.declare(lease=600)
     queue.push_many({"n": n, "sleep": 0.002} for n in range(3000))
-    # Forked, since starting Django fifty times would take most of the suite's time.
     script = """
-import os, signal, time
-from django.conf import settings
-from django.core.management import call_command
-import django_redisops.management.commands.redisops_worker
 for _ in range(50):
     size = os.path.getsize(settings.TEST_JOURNAL)
-    if not (pid := os.fork()):
-        call_command("redisops_worker", "--concurrency=2", verbosity=0)
-        os._exit(0)
+    pid = fork("--concurrency=2")
     deadline = time.monotonic() + 5
     while os.path.getsize(settings.TEST_JOURNAL) < size + 500 and time.monotonic() < deadline:
         time.sleep(0.001)
     os.kill(pid, signal.SIGTERM)
     assert os.waitpid(pid, 0)[1] == 0
 """
-    site.processes.python(script, TEST_JOURNAL=str(site.journal), **site.settings).finish(150)
+    site.supervise(script).finish(150)
     stats, ended = queue_stats(queue), site.ended()
     assert (stats.running, len(ended) > 100) == (0, True)
     assert sorted([*ended, *(job["n"] for job in queue.pending())]) == list(range(3000))
@@ -149,7 +159,7 @@ def test_ordered_shards_keep_their_order_across_workers_and_a_crash(site):
     workers = site.workers(2, "--concurrency", 2)
     queue.push_many(Push({"n": n, "sleep": 0.001}, shard_key=n % 10) for n in range(1000))
     eventually(lambda: len(site.ended()) > 200)
-    workers[0].kill()
+    os.kill(workers[0], signal.SIGKILL)
     site.drained()
     firsts = list(dict.fromkeys(site.ended()))
     for key in range(10):
@@ -158,7 +168,8 @@ def test_ordered_shards_keep_their_order_across_workers_and_a_crash(site):
 
 def test_a_worker_outlives_redis_and_its_database_connection(own_redis, site, store):
     queue = site.declare(lease=600)
-    (worker,) = site.workers(1)
+    worker = site.start()
+    eventually(live_workers, timeout=60)
     queue.push({"n": 0, "until": str(site.gate), "disconnect": connection.vendor == "postgresql"})
     eventually(lambda: site.events("start"))
     with own_redis.stopped(keep_data=store == "redis"):
