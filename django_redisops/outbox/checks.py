@@ -43,12 +43,11 @@ def check_bulk_writes() -> Iterator[CheckMessage]:
 
 
 def _is_tracked(manager: Any) -> bool:
-    if issubclass(manager._queryset_class, TrackedQuerySet):
-        return True
     try:
         return isinstance(manager.get_queryset(), TrackedQuerySet)
     except Exception:
-        return False  # A manager may need a request's tenant, say.
+        # A manager may need a request's tenant, say.
+        return issubclass(manager._queryset_class, TrackedQuerySet)
 
 
 @feature_check()

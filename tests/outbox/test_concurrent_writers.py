@@ -21,7 +21,7 @@ WAITERS = {
 
 
 @contextlib.contextmanager
-def committed_while_awaited(change):
+def committed_while_awaited(change, then=lambda: None):
     """`change` holds its locks from before the block until the block waits for one."""
     changed = threading.Event()
 
@@ -35,6 +35,7 @@ def committed_while_awaited(change):
             change()
             changed.set()
             eventually(is_awaited)
+            then()
 
     with ThreadPoolExecutor(1) as thread:
         holder = thread.submit(hold)
@@ -102,3 +103,13 @@ def test_two_deletions_of_one_row_give_one_event():
     with committed_while_awaited(Order.objects.get().delete):
         Order(pk=pk).delete()
     assert actions() == [("order.created", pk), ("order.deleted", pk)]
+
+
+@needs_row_locks
+def test_saving_only_a_childs_field_does_not_deadlock_with_a_whole_save():
+    rush = RushOrder.objects.create()
+    parent = Order.objects.filter(pk=rush.pk)
+    with committed_while_awaited(lambda: parent.select_for_update().get(), then=RushOrder.objects.get().save):
+        rush.courier = "bike"
+        rush.save(update_fields=["courier"])
+    assert [data["courier"] for topic, data in taken() if topic == "rushorder.updated"] == ["", "bike"]

@@ -41,6 +41,7 @@ class TrackedQuerySet(models.QuerySet[M]):
                 "events. Create a new row and delete the old one, or use outbox.muted()."
             )
         rows, using = self.using(self.db), self.db
+        rows.query.select_for_update = False  # It means nothing to an UPDATE, and would to the reads below.
         with write_transaction(using):
             former = {watch: watch.values_in(rows) for watch in watches(self.model) if watch.is_link}
             for watch, owners in former.items():
@@ -94,15 +95,22 @@ def update_rows(rows: "models.QuerySet[Any]", update: Callable[[Any], object]) -
         with Returning(connection, meta.model, meta.pk_fields) as changed:
             update(rows)
         return changed.rows if meta.is_composite_pk else [pk for (pk,) in changed.rows]
-    pks = []
-    for chunk in chunks(lock_matching(rows), ROWS_PER_UPDATE):
-        # A row may have stopped matching while its lock was awaited.
-        pks += (matching := list(dict.fromkeys(rows.filter(pk__in=chunk).values_list("pk", flat=True))))
-        update(rows.filter(pk__in=matching))
+    pks = lock_matching(rows)
+    for chunk in chunks(pks, ROWS_PER_UPDATE):
+        update(_with_only(rows, chunk))
     return pks
 
 
+def _with_only(rows: "models.QuerySet[Any]", pks: Sequence[Any]) -> "models.QuerySet[Any]":
+    """Without the filters, which an earlier chunk's write may have made false. The annotations stay."""
+    some = rows.all()
+    some.query.clear_where()
+    return some.filter(pk__in=pks)
+
+
 def lock_matching(rows: "models.QuerySet[Any]") -> list[Any]:
+    """Lock the rows that match, and return their primary keys."""
+
     def lock(table: Any, column: str) -> list[Any]:
         # Through a subquery, since FOR UPDATE refuses DISTINCT, aggregates and outer joins.
         candidates = all_rows(table, rows.db).filter(pk__in=rows.order_by().values(column))
@@ -110,4 +118,6 @@ def lock_matching(rows: "models.QuerySet[Any]") -> list[Any]:
 
     for parent in reversed(rows.model._meta.concrete_model._meta.all_parents):
         lock(parent, parent._meta.pk.attname)
-    return lock(rows.model, "pk")
+    # A row may have stopped matching while its lock was awaited.
+    still = (rows.filter(pk__in=chunk).order_by("pk") for chunk in chunks(lock(rows.model, "pk")))
+    return [pk for some in still for pk in dict.fromkeys(some.values_list("pk", flat=True))]

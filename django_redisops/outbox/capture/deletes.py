@@ -14,6 +14,7 @@ from django.db import models
 
 from django_redisops.core.sql import write_transaction
 from django_redisops.outbox.capture.bulk import lock_matching, update_rows
+from django_redisops.outbox.capture.doomed import Doomed, deletion
 from django_redisops.outbox.capture.trackers import (
     DELETED,
     UPDATED,
@@ -37,8 +38,8 @@ def wrap_collector_delete(delete: Callable[[Any], Any]) -> Callable[[Any], Any]:
         ]
         if is_muted.get() or not any(map(watches, touched)):
             return delete(collector)
-        with write_transaction(collector.using):
-            return _Deletion(collector).run(delete)
+        with write_transaction(collector.using), deletion() as doomed:
+            return _Deletion(collector, doomed).run(delete)
 
     return with_events
 
@@ -55,10 +56,10 @@ class _Step:
 
 
 class _Deletion:
-    def __init__(self, collector: Any) -> None:
+    def __init__(self, collector: Any, doomed: Doomed) -> None:
         self.collector = collector
         self.using: str = collector.using
-        self.collected: dict[Tracker, dict[Any, None]] = defaultdict(dict)
+        self.doomed = doomed
         self.changed: dict[Watch, set[Any]] = defaultdict(set)
 
     def run(self, delete: Callable[[Any], Any]) -> Any:
@@ -76,15 +77,19 @@ class _Deletion:
         return result
 
     def _announce_collected(self) -> None:
+        collected: dict[Tracker, dict[Any, None]] = defaultdict(dict)
         for model, instances in self.collector.data.items():
             pks = [instance.pk for instance in instances]
             if tracker := trackers.get(model._meta.concrete_model):
-                self.collected[tracker].update(dict.fromkeys(pks))
+                collected[tracker].update(dict.fromkeys(pks))
             for watch in watches(model):
                 if watch.is_link:
                     self._note_owners(watch, watch.values_of(model, self.using, pks))
-        for tracker, collected in self.collected.items():
-            tracker.announce(self.using, DELETED, list(collected))
+        for tracker, unique in collected.items():
+            doomed = self.doomed[tracker.model, self.using] = set()
+            for chunk in chunks(list(unique)):
+                tracker.write(self.using, DELETED, rows := tracker.read(self.using, "pk", chunk))
+                doomed.update(row[: tracker.pk_width] for row in rows)
 
     def _delete(self, rows: Any) -> int:
         rows = rows.using(self.using)
@@ -95,14 +100,11 @@ class _Deletion:
         for watch in links:
             self._note_owners(watch, watch.values_in(rows))
         count = 0
-        for chunk in chunks(lock_matching(rows)):
-            # A row may have stopped matching while its lock was awaited.
-            pks = list(rows.filter(pk__in=chunk).values_list("pk", flat=True))
+        for pks in chunks(lock_matching(rows)):
             for watch in links:
                 self.changed[watch].update(watch.values_of(rows.model, self.using, pks))
             if tracker:
-                unannounced = [pk for pk in pks if pk not in self.collected[tracker]]
-                tracker.announce(self.using, DELETED, unannounced)
+                tracker.announce(self.using, DELETED, pks)
             count += all_rows(rows.model, self.using).filter(pk__in=pks)._raw_delete(self.using) or 0
         return count
 

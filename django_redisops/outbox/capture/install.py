@@ -58,6 +58,7 @@ def track(model: Any = None, /, *, fields: Iterable[str] = (), feeds: Iterable[F
 
 def _hook_django() -> None:
     Collector.delete = wrap_collector_delete(Collector.delete)  # type: ignore[assignment,method-assign]
+    models.Model._save_table = wrap_save_table(models.Model._save_table)  # type: ignore[attr-defined]
     # Before Django 6.1, nothing marks the many-to-many writes of a fixture as raw.
     DeserializedObject.save = muted()(DeserializedObject.save)  # type: ignore[method-assign]
     class_prepared.connect(_hook_subclass)
@@ -71,18 +72,23 @@ class _TrackedOptions(Options):  # type: ignore[type-arg]
 
 
 def _with_tracked_queryset(manager: Any) -> Any:
-    if manager._queryset_class is models.QuerySet:
-        manager._queryset_class = TrackedQuerySet
+    # By its class, from which Django derives related managers. Migrations compare managers by class too.
+    if manager._queryset_class is models.QuerySet and not manager.use_in_migrations:
+        manager.__class__ = _tracked_manager(manager.__class__)
     return manager
+
+
+@functools.cache
+def _tracked_manager(base: Any) -> type:
+    return type(base.__name__, (base,), {"_queryset_class": TrackedQuerySet, "__module__": base.__module__})
 
 
 def _hook(model: Any) -> None:
     watches.cache_clear()
     _hooked.add(model)
-    for name, wrap in (("save_base", wrap_save_base), ("_save_table", wrap_save_table)):
-        if not hasattr(method := getattr(model, name), "writes_events"):
-            setattr(model, name, wrap(method))
-            getattr(model, name).writes_events = True
+    if not hasattr(model.save_base, "writes_events"):
+        model.save_base = wrap_save_base(model)
+        model.save_base.writes_events = True
     model._meta.__class__ = _TrackedOptions
     model._meta._expire_cache(reverse=False)
     for subclass in model.__subclasses__():

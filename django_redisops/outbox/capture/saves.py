@@ -5,32 +5,48 @@ from collections.abc import Callable
 from typing import Any
 
 from django.db import connections, router
+from django.db.transaction import TransactionManagementError
 
 from django_redisops.core.sql import write_transaction
 from django_redisops.outbox.capture.returning import Returning, inserts_return_rows
-from django_redisops.outbox.capture.trackers import CREATED, UPDATED, Watch, watches
+from django_redisops.outbox.capture.trackers import CREATED, UPDATED, Watch, all_rows, locked, watches
 from django_redisops.outbox.writing import is_muted
 
+_PG_TRANSACTION_FAILED = 3  # libpq's PQTRANS_INERROR.
 
-def wrap_save_base(save_base: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(save_base)
-    def in_transaction(
-        self: Any,
-        raw: bool = False,
-        force_insert: Any = False,
-        force_update: bool = False,
-        using: str | None = None,
-        update_fields: Any = None,
-    ) -> None:
-        using = using or router.db_for_write(type(self), instance=self)
-        arguments = (self, raw, force_insert, force_update, using, update_fields)
+
+def wrap_save_base(model: Any) -> Callable[..., None]:
+    """Overrides, in the model or in a mixin on either side of it, are called as they would have been."""
+    own = vars(model).get("save_base")
+
+    @functools.wraps(model.save_base)
+    def in_transaction(self: Any, *args: Any, **kwargs: Any) -> None:
+        save_base = own.__get__(self) if own else super(model, self).save_base
+        given = dict(zip(("raw", "force_insert", "force_update", "using"), args, strict=False), **kwargs)
+        using = given.get("using") or router.db_for_write(type(self), instance=self)
+        connection = connections[using]
         # A nested block would doom the caller's transaction when a `pre_save` receiver merely refuses.
-        if connections[using].in_atomic_block or raw or is_muted.get() or not watches(self.__class__):
-            return save_base(*arguments)
+        if connection.in_atomic_block or given.get("raw") or is_muted.get() or not watches(self.__class__):
+            save_base(*args, **kwargs)
+            return
         with write_transaction(using):
-            return save_base(*arguments)
+            save_base(*args, **kwargs)
+            if _is_spoilt(connection):
+                raise TransactionManagementError(
+                    f"The save of {self._meta.label} was rolled back: a signal receiver caught a database "
+                    "error. A tracked model's receivers run in a transaction, so wrap the statement that "
+                    "may fail in transaction.atomic()."
+                )
 
     return in_transaction
+
+
+def _is_spoilt(connection: Any) -> bool:
+    """Whether leaving the atomic block would roll back without a word."""
+    return connection.needs_rollback or (
+        connection.vendor == "postgresql"
+        and connection.connection.info.transaction_status == _PG_TRANSACTION_FAILED
+    )
 
 
 def wrap_save_table(save_table: Callable[..., bool]) -> Callable[..., bool]:
@@ -47,6 +63,9 @@ def wrap_save_table(save_table: Callable[..., bool]) -> Callable[..., bool]:
         arguments = (self, raw, cls, force_insert, force_update, using, update_fields)
         if raw or is_muted.get() or not (watching := watches(self.__class__)):
             return save_table(*arguments)
+        if update_fields and cls is not self._meta.concrete_model:
+            # This may skip a parent's table. Locking it only later, to read it, deadlocks with a whole save.
+            list(locked(all_rows(cls, using).filter(pk=self._get_pk_val(cls._meta))).values_list("pk"))
         connection, tracker = connections[using], watching[0].tracker
         is_plain = tracker.model is cls is self._meta.concrete_model and not watching[-1].is_link
         if not (is_plain and tracker.fits_returning and inserts_return_rows(connection)):

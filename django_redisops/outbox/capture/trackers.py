@@ -12,6 +12,7 @@ from django.db import connections, models
 
 from django_redisops.core import payloads
 from django_redisops.exceptions import InvalidPayload
+from django_redisops.outbox.capture.doomed import living
 from django_redisops.outbox.topics import clean_topic
 from django_redisops.outbox.writing import encode, write_events
 
@@ -74,7 +75,7 @@ class Tracker:
             self.write(using, action, self.read(using, lookup, chunk))
 
     def write(self, using: str, action: str, rows: Sequence[Sequence[Any]]) -> None:
-        if not rows:
+        if not (rows := living(self.model, using, rows, are_new=action == CREATED)):
             return
         topic, events = f"{self.label}.{action}", list(map(self._key_and_data, rows))
         for name, field in self.lists.items():

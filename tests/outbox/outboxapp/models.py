@@ -1,6 +1,8 @@
 # mypy: ignore-errors
 import uuid
 
+from django.contrib.contenttypes.fields import GenericForeignKey, GenericRelation
+from django.contrib.contenttypes.models import ContentType
 from django.db import models
 
 from django_redisops import outbox
@@ -122,3 +124,41 @@ class Receipt(models.Model):
 
     source = models.CharField(max_length=50)
     value = models.JSONField(null=True)
+
+
+class Audited(models.Model):
+    """Overrides Django's inner steps of saving, as model_utils' FieldTracker and other libraries do."""
+
+    class Meta:
+        abstract = True
+
+    def save_base(self, **kwargs):
+        self.audited = kwargs["update_fields"]
+        super().save_base(**kwargs)
+
+    def _save_table(self, *args, **kwargs):
+        return super()._save_table(*args, **kwargs)
+
+
+class AuditedFirstOrder(Audited, Order):
+    class Meta:
+        proxy = True
+
+
+class AuditedLastOrder(Order, Audited):
+    class Meta:
+        proxy = True
+
+
+@outbox.track(fields=["id", "text"])
+class Remark(models.Model):
+    text = models.CharField(max_length=20, default="")
+    content_type = models.ForeignKey(ContentType, models.DO_NOTHING, null=True, db_constraint=False)
+    object_id = models.IntegerField(null=True)
+    about = GenericForeignKey()
+
+    objects = outbox.TrackedQuerySet.as_manager()
+
+
+class Photo(models.Model):
+    remarks = GenericRelation(Remark)

@@ -1,0 +1,182 @@
+"""Tracking a model changes nothing else about how it behaves, and its events stay true."""
+
+import contextlib
+
+import pytest
+from django.db import DatabaseError, IntegrityError, connection, models, transaction
+from django.db.migrations.state import ProjectState
+from django.db.models import Exists, F, OuterRef
+from django.db.models.signals import post_delete, post_save
+from django.db.transaction import TransactionManagementError
+
+from django_redisops import outbox
+from django_redisops.outbox import checks
+from django_redisops.outbox.capture import bulk
+from tests.outbox.outboxapp.models import (
+    Article,
+    AuditedFirstOrder,
+    AuditedLastOrder,
+    Customer,
+    GiftOrder,
+    Line,
+    Order,
+    Photo,
+    Reading,
+    Remark,
+)
+from tests.outbox.support import actions, taken
+
+pytestmark = pytest.mark.django_db
+
+
+@contextlib.contextmanager
+def receiving(signal, sender, receiver):
+    signal.connect(receiver, sender)
+    try:
+        yield
+    finally:
+        signal.disconnect(receiver, sender)
+
+
+@pytest.mark.parametrize("model", [AuditedFirstOrder, AuditedLastOrder])
+def test_overrides_of_the_inner_steps_of_saving_still_run_and_give_one_event(model):
+    order = model.objects.create()
+    order.save(update_fields=["status"])
+    assert order.audited == {"status"}
+    assert actions() == [("order.created", order.pk), ("order.updated", order.pk)]
+
+
+@pytest.mark.parametrize(
+    "react",
+    [
+        lambda rows: rows.update(total=F("total") - 1),
+        lambda rows: rows.get().save(),
+        lambda rows: rows.delete(),
+    ],
+    ids=["update", "save", "delete"],
+)
+def test_nothing_follows_a_deletion_though_a_cascades_receiver_writes_to_the_row(react):
+    order, other = Order.objects.create(), Order.objects.create()
+    line, pk = Line.objects.create(order=order), order.pk
+    taken()
+
+    def on_line_deleted(instance, **kwargs):
+        react(Order.objects.filter(pk=instance.order_id))
+        other.save()
+
+    with receiving(post_delete, Line, on_line_deleted):
+        order.delete()
+    assert sorted(actions()) == [
+        ("line.deleted", line.pk),
+        ("order.deleted", pk),
+        ("order.updated", other.pk),
+    ]
+
+
+def test_a_row_that_a_receiver_puts_back_lives_on():
+    pk = Order.objects.create().pk
+    taken()
+    with receiving(post_delete, Order, lambda **kwargs: Order.objects.create(pk=pk).save()):
+        Order.objects.all().delete()
+    assert actions() == [("order.deleted", pk), ("order.created", pk), ("order.updated", pk)]
+
+
+def duplicate_number():
+    Order.objects.create(number=1)
+
+
+def bad_query():
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT * FROM no_such_table")
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize(
+    "fail", [duplicate_number, pytest.param(bad_query, marks=pytest.mark.only_on("postgresql"))]
+)
+def test_a_save_never_returns_as_if_done_when_a_receiver_spoilt_its_transaction(fail):
+    order = Order.objects.create(number=1)
+    taken()
+
+    def swallow(**kwargs):
+        with contextlib.suppress(DatabaseError):
+            fail()
+
+    with receiving(post_save, Line, swallow), pytest.raises(TransactionManagementError, match="receiver"):
+        Line.objects.create(order=order)
+    assert (Line.objects.count(), taken()) == (0, [])
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_receiver_can_use_a_savepoint_and_on_commit():
+    order, seen = Order.objects.create(number=1), []
+    taken()
+
+    def careful(**kwargs):
+        with contextlib.suppress(IntegrityError), transaction.atomic():
+            duplicate_number()
+        transaction.on_commit(lambda: seen.append((connection.in_atomic_block, actions())))
+
+    with receiving(post_save, Line, careful):
+        line = Line.objects.create(order=order)
+    assert seen == [(False, [("line.created", line.pk)])]
+
+
+def test_a_large_deletion_judges_every_row_before_it_removes_any():
+    order = Order.objects.create()
+    Line.objects.bulk_create([Line(order=order, quantity=n % 600) for n in range(1200)])
+    taken()
+    twins = Line.objects.filter(quantity=OuterRef("quantity")).exclude(pk=OuterRef("pk"))
+    assert Line.objects.filter(Exists(twins)).delete()[0] == len(taken()) == 1200
+
+
+def test_a_large_update_judges_every_row_before_it_changes_any(monkeypatch):
+    monkeypatch.setattr(bulk, "ROWS_PER_UPDATE", 1)
+    for _ in range(2):
+        GiftOrder.objects.create()
+    taken()
+    twins = GiftOrder.objects.filter(greeting=OuterRef("greeting")).exclude(pk=OuterRef("pk"))
+    assert GiftOrder.objects.filter(Exists(twins)).update(greeting="twin") == len(taken()) == 2
+    assert GiftOrder.objects.filter(greeting="twin").count() == 2
+
+
+def test_updating_links_through_a_related_manager_or_after_select_for_update():
+    article, first, second = Article.objects.create(), Customer.objects.create(), Customer.objects.create()
+    article.readers.add(first)
+    taken()
+    article.reading_set.update(customer=second)
+    assert [data["readers"] for _, data in taken()] == [[second.pk]]
+    Reading.objects.select_for_update().update(customer=first)
+    assert [data["readers"] for _, data in taken()] == [[first.pk]]
+
+
+def test_the_check_believes_what_a_manager_returns(monkeypatch):
+    monkeypatch.setattr(type(Line.objects), "get_queryset", lambda self: models.QuerySet(self.model))
+    assert [message.obj for message in checks.check_bulk_writes()] == [Line]
+
+
+def test_generic_relations():
+    photo, remark = Photo.objects.create(), Remark.objects.create(text="a")
+    photo.remarks.add(remark)
+    photo.delete()
+    data = {"pk": remark.pk, "id": remark.pk, "text": "a"}
+    assert taken() == [(f"remark.{action}", data) for action in ("created", "updated", "deleted")]
+
+
+def test_deferred_fields_and_the_or_create_methods():
+    order, _ = Order.objects.get_or_create(number=1, defaults={"total": 5})
+    Order.objects.get_or_create(number=1)
+    Order.objects.update_or_create(number=1, defaults={"status": "paid"})
+    Order.objects.only("secret").get().save()
+    data = {"pk": order.pk, "status": "paid", "total": "5.00", "customer": None}
+    assert taken() == [("order.created", data | {"status": "new"}), *[("order.updated", data)] * 2]
+
+
+def test_historical_models_write_no_events_and_need_no_migration():
+    state = ProjectState.from_apps(Order._meta.apps)
+    assert [state.models["outboxapp", name].managers for name in ("order", "reading")] == [[], []]
+    historical = state.apps.get_model("outboxapp", "Order")
+    historical.objects.create()
+    historical.objects.update(status="paid")
+    historical.objects.all().delete()
+    assert outbox.backlog() == []
