@@ -53,3 +53,10 @@ def flaky(self):
 def replaced(self):
     with transaction.atomic():
         return self.replace(add.s(20, 22))
+
+
+@app.task(name="replaced_by_many", bind=True)
+def replaced_by_many(self, canvas):
+    with transaction.atomic():
+        note.delay("rolled back")
+        return self.replace(app.signature(canvas))

@@ -17,7 +17,7 @@ from django_redisops.contrib.celery.envelopes import describe, rebuild
 from django_redisops.core import payloads
 from django_redisops.models import Lease, OutboxMessage
 from django_redisops.testing import PrivateRedis
-from tests.outbox.celery_app import add, app, flaky, note, replaced, total, urgent
+from tests.outbox.celery_app import add, app, flaky, note, replaced, replaced_by_many, total, urgent
 from tests.outbox.support import receipts, start_celery_worker, start_relay, streamed, undelivered
 from tests.support.waiting import eventually
 
@@ -216,6 +216,14 @@ def test_real_work(processes, monkeypatch):
     assert OutboxMessage.objects.filter(topic="flaky").count() == 3
     assert eventually(lambda: receipts("note")[1:]) == [["2"]]  # The failed attempts' own tasks rolled back.
     assert replaced.delay().get(30) == 42
+    for canvas, expected in [
+        (chain(add.s(1, 2), add.s(3)), 6),
+        (group([add.s(1, 2), add.s(3, 4)], app=app), [3, 7]),
+        (chord([add.s(1, 2), add.s(3, 4)], total.s(), app=app), 10),
+        (chain(group([add.s(1, 2), add.s(3, 4)], app=app), total.s(), add.s(1)), 11),
+    ]:
+        assert replaced_by_many.delay(canvas).get(30) == expected
+    assert ["'rolled back'"] not in receipts("note")
 
     monkeypatch.delenv("CELERY_RESULT_BACKEND")
     caller = another_app("outbox-tests", result_backend="rpc://")

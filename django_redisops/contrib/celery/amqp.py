@@ -69,7 +69,7 @@ class OutboxAMQP(AMQP):
             recorder.envelopes,
         )
         running = self.app.current_worker_task
-        if running and running.request.id == about["id"] and connections[sending.using].in_atomic_block:
+        if running and _succeeds(about, running.request) and connections[sending.using].in_atomic_block:
             # `retry()` and `replace()` send and then raise, which would roll the new message back.
             vars(running.request).setdefault("redisops_afterwards", []).append(sending)
         else:
@@ -83,6 +83,12 @@ class OutboxAMQP(AMQP):
     def _is_own_broker(self, connection: Any) -> bool:
         """False for `apply_async(connection=...)` with a broker that the relay would not find."""
         return _broker(connection) == _broker(self.producer_pool.connections.connection)
+
+
+def _succeeds(about: Any, request: Any) -> bool:
+    """Whether a message retries or replaces the running task. Of a canvas, only the last task has its id."""
+    nesting = about.get("replaced_task_nesting") or 0
+    return about["id"] == request.id or nesting > (request.get("replaced_task_nesting") or 0)
 
 
 def _broker(connection: Any) -> Any:
