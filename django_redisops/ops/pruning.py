@@ -19,8 +19,8 @@ def _prune_dead_letters(batch_size: int) -> Iterator[int]:
 PRUNERS: dict[str, Callable[[int], Iterator[int]]] = {
     "outbox": prune_delivered,
     "tasks": prune_task_results,
-    "dead": _prune_dead_letters,
     "realtime": prune_history,
+    "dead": _prune_dead_letters,  # Last, since an outage of Redis can end it.
 }
 
 

@@ -14,6 +14,10 @@ class DestinationUnavailable(TemporarilyUnavailable):
     retry_after: float = 60
 
 
+class DestinationBusy(DestinationUnavailable):
+    """The same, though nothing has failed: a stream is full, say."""
+
+
 @dataclass(slots=True)
 class Message:
     id: int

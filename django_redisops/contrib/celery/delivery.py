@@ -22,6 +22,7 @@ from django_redisops.contrib.celery.envelopes import open_envelope, rebuild
 from django_redisops.core.sql_leases import PartitionLeases
 from django_redisops.outbox import Batch, Destination, DestinationUnavailable, Message
 from django_redisops.outbox.conf import options
+from django_redisops.outbox.destinations import DestinationBusy
 
 TIMEOUT_SECONDS = 5
 
@@ -71,7 +72,7 @@ class CeleryBroker(Destination):
             # Only the type, since kombu's messages carry addresses.
             raise DestinationUnavailable(f"The broker failed with {type(error).__name__}.") from None
         if batch.taken < len(batch.messages):
-            raise DestinationUnavailable("The broker is too slow to take a whole batch within the lease.")
+            raise DestinationBusy("The broker is too slow to take a whole batch within the lease.")
 
     def close(self) -> None:
         for destination in list(self._producers):

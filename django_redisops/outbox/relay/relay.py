@@ -8,12 +8,20 @@ from time import monotonic
 from typing import Any
 
 from django_redisops import signals
+from django_redisops.core import payloads
 from django_redisops.core.sql_leases import PartitionLeases
 from django_redisops.exceptions import TemporarilyUnavailable
 from django_redisops.outbox.aliases import databases, routed_database
 from django_redisops.outbox.conf import options
 from django_redisops.outbox.dead import NAME
-from django_redisops.outbox.destinations import Batch, DestinationUnavailable, Message, event_id, kinds
+from django_redisops.outbox.destinations import (
+    Batch,
+    DestinationBusy,
+    DestinationUnavailable,
+    Message,
+    event_id,
+    kinds,
+)
 from django_redisops.outbox.relay import rows
 from django_redisops.outbox.subscribers import pushes_by_queue
 from django_redisops.outbox.topics import STREAM, kind_of
@@ -24,6 +32,8 @@ from django_redisops.workers.lane import Trouble
 logger = logging.getLogger("django_redisops.outbox")
 
 LEASE_SECONDS = 10
+SAFE_DEPTH = 200
+SPARE_DEPTH = 50
 
 _strict_json = json.JSONDecoder(parse_constant=int).decode  # int() refuses NaN and Infinity.
 
@@ -40,6 +50,8 @@ class Relay:
         self.leases = PartitionLeases(f"outbox:{kind}", PARTITIONS, using=using, seconds=LEASE_SECONDS)
         self.destination = kinds[kind](self.leases)
         self.next_work_at = math.inf  # On time.monotonic(), as far as the last idle round could tell.
+        self.failures: dict[str, Exception] = {}  # Of the destinations whose latest delivery failed.
+        self._batch_size = self.destination.batch_size
         self._turns: deque[str] = deque()
         self._holds: dict[str, tuple[Trouble, float]] = {}
         self._has_outbox = using == routed_database() and not options.OUTBOX_DATABASES
@@ -52,7 +64,7 @@ class Relay:
         if self.leases.valid_until:  # Until there is a first row, a relay only reads.
             self.leases.refresh()
         tended = self.destination.tend()
-        limit = min(limit, self.destination.batch_size)
+        limit = min(limit, self._batch_size)
         if count := self._take_turn(limit):
             return count
         self.next_work_at = math.inf
@@ -91,6 +103,7 @@ class Relay:
         return destination in self._holds and monotonic() < self._holds[destination][1]
 
     def _relay(self, lane: str, messages: list[Message]) -> int:
+        started = monotonic()
         events, unreadable = _decode(messages) if lane == NEW else ([], {})
         batches = _by_destination([message for message in messages if message.id not in unreadable])
         handover = pushes_by_queue(self.using, events)
@@ -104,6 +117,8 @@ class Relay:
         with self.leases.holding() as held:
             if self.destination.keeps_order and not self.leases.fences.items() <= held.items():
                 logger.warning("The relay's lease ended during a batch. The new holder will finish it.")
+                # If the batch itself outlasts a lease, one of the same size would be repeated for ever.
+                self._batch_size = max(1, len(messages) // 4)
                 self.leases.refresh(force=True)
                 return 0
             for queue, pushes in handover.items():
@@ -112,6 +127,8 @@ class Relay:
                 self._record(batch, park=lane == NEW)
             for row_id, error in dead.items():
                 rows.bury(self.using, row_id, error)
+        if len(messages) == self._batch_size and monotonic() - started < self.leases.seconds / 4:
+            self._batch_size = min(2 * self._batch_size, self.destination.batch_size)
         for batch in batches:
             if batch.taken:
                 self.destination.recorded(batch)
@@ -125,9 +142,12 @@ class Relay:
         return self._is_held(destination) or rows.seconds_until_due(self.using, destination) is not None
 
     def _deliver(self, batch: Batch) -> None:
+        self.failures.pop(batch.destination, None)
         try:
             self.destination.deliver(batch)
         except Exception as error:
+            if not isinstance(error, DestinationBusy):
+                self.failures[batch.destination] = error
             trouble, _ = self._holds.get(batch.destination) or (
                 Trouble(f"Delivery to {batch.destination!r}"),
                 0,
@@ -157,10 +177,20 @@ def _decode(messages: list[Message]) -> tuple[list[tuple[Message, Any]], dict[in
     events, errors = [], dict[int, Exception]()
     for message in messages:
         try:
-            events.append((message, _strict_json(message.data)))
+            data = _strict_json(message.data)
+            if message.data.count("[") + message.data.count("{") > SAFE_DEPTH:
+                _check_depth(data)
+            events.append((message, data))
         except (ValueError, RecursionError) as error:
             errors[message.id] = error
     return events, errors
+
+
+def _check_depth(data: Any) -> None:
+    """A subscriber's message nests the data further, and failing to encode that would fail every retry."""
+    for _ in range(SPARE_DEPTH):
+        data = [data]
+    payloads.dumps(data)
 
 
 def _by_destination(messages: list[Message]) -> list[Batch]:

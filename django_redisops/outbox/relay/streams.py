@@ -15,7 +15,7 @@ from django_redisops.core import Command, Pipeline, Script, redis_is_configured,
 from django_redisops.core.sql_leases import PartitionLeases
 from django_redisops.exceptions import RedisUnavailable
 from django_redisops.outbox.conf import options
-from django_redisops.outbox.destinations import Batch, Destination, DestinationUnavailable, Message, event_id
+from django_redisops.outbox.destinations import Batch, Destination, DestinationBusy, Message, event_id
 from django_redisops.outbox.relay import rows
 from django_redisops.outbox.topics import destination_key
 
@@ -32,7 +32,7 @@ _append = Script("outbox/lua/append.lua")
 Marks = dict[int, int]  # By partition.
 
 
-class _Rewinding(DestinationUnavailable):
+class _Rewinding(DestinationBusy):
     retry_after = 0  # `tend` makes the progress, and waiting would only delay its result.
 
 
@@ -68,7 +68,7 @@ class Streams(Destination):
             arguments += (self._marker(message), message.topic, message.key, message.data, at)
         batch.taken, batch.mark, obstacle = _append(_keys(name), *arguments).perform()
         if batch.taken < len(batch.messages):
-            raise DestinationUnavailable(obstacle.decode(errors="replace"))
+            raise DestinationBusy(obstacle.decode(errors="replace"))
 
     def record(self, batch: Batch) -> None:
         if batch.mark:
