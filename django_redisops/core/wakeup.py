@@ -48,11 +48,18 @@ class _Sender:
         self.pending.add(wakeup)
         self._bell.put(True)
         if self._thread is None and self._starting.acquire(blocking=False):
-            thread = threading.Thread(target=self._run, name="redisops-wake", daemon=True)
-            with contextlib.suppress(RuntimeError):  # No new thread at shutdown: waiters will poll.
-                thread.start()
-                self._thread = thread
+            if self._thread is None:
+                self._start()
             self._starting.release()
+
+    def _start(self) -> None:
+        # gevent may have patched the process since the import, and a native queue would block all of it.
+        self._bell = queue.SimpleQueue()
+        self._bell.put(True)
+        thread = threading.Thread(target=self._run, name="redisops-wake", daemon=True)
+        with contextlib.suppress(RuntimeError):  # No new thread at shutdown: waiters will poll.
+            thread.start()
+            self._thread = thread
 
     def finish(self) -> None:
         if self._thread is not None:
