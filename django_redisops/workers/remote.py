@@ -116,7 +116,7 @@ class Remote:
         except (ValueError, TypeError, KeyError, RecursionError):
             logger.warning("Ignored a malformed control message: %r", encoded[:200])
             return
-        if not names or message["id"] in self._heard:
+        if not names or self._signed_off or message["id"] in self._heard:
             return
         self._heard.append(message["id"])
         if built_in:

@@ -61,6 +61,14 @@ def test_the_pause_of_one_worker_ends_with_it():
     assert pauses() == []
 
 
+def test_a_worker_that_has_finished_answers_nothing(raw_redis):
+    remote, ping = remote_for("a"), VALID | {"command": "ping"}
+    remote._obey(json.dumps(ping | {"id": "early"}).encode())
+    remote.sign_off()
+    remote._obey(json.dumps(ping | {"id": "late"}).encode())
+    assert [raw_redis.llen(roster.key(f"replies:{id}")) for id in ("early", "late")] == [1, 0]
+
+
 @pytest.mark.parametrize(
     ("typed", "rate"), [(" 2.5 ", 2.5), ("50/s", 50), ("30/min", 0.5), ("1800 per Hour", 0.5), ("OFF", 0)]
 )
