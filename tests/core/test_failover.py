@@ -14,6 +14,8 @@ from tests.support import topologies
 from tests.support.topologies import ask
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.brings_redis
+
 
 def test_a_read_that_redis_unblocks_is_an_outage_like_any_other(own_redis, raw_redis):
     with ThreadPoolExecutor(1) as threads:

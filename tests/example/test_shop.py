@@ -15,6 +15,8 @@ from tests.example.demo import Demo, parents_by_pid
 from tests.support.browser import chromium
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.brings_redis
+
 PROGRAMS = {"redis", "shop:web", "shop:relay", "shop:visits", "shop:queues", "shop:celery"}
 
 

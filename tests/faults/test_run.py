@@ -1,9 +1,12 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.processes import ROOT
 
 
+@pytest.mark.brings_redis
 def test_a_short_run_under_faults_keeps_every_promise():
     command = [
         sys.executable,

@@ -1,6 +1,7 @@
 """The lock's scripts against a plain model, under any order of calls, deaths and passing time."""
 
 import itertools
+import math
 
 import redis
 from hypothesis import settings, strategies
@@ -146,6 +147,7 @@ class LockMachine(RuleBasedStateMachine):
         assert -1 not in (left, *lifetimes)
         if line and line[0] in self.tokens:
             assert self.sleeps[line[0]] <= self.model.left, "The first in line would oversleep."
+        self.sleeps |= dict.fromkeys(line[1:], math.inf)  # The lease may change without their being told.
 
 
 def test_the_scripts_agree_with_the_model(own_redis):

@@ -210,6 +210,7 @@ def test_redis_is_still_reported_without_the_tables(processes):
     assert "No trouble found." in bare.finish()
 
 
+@pytest.mark.brings_redis
 def test_every_master_of_a_cluster_is_examined(configure, settings):
     settings.SESSION_ENGINE = "django_redisops.sessions"
     with topologies.cluster() as cluster:

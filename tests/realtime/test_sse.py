@@ -158,6 +158,7 @@ def open_connections():
         return {pid for (pid,) in cursor.fetchall()}
 
 
+@pytest.mark.only_on("postgresql")
 def test_the_hub_outlives_its_database_connection(site):
     before = open_connections()
     site.start()

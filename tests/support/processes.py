@@ -49,6 +49,7 @@ class Processes:
             "PYTHONPATH": str(ROOT),
             "PYTHONUNBUFFERED": "1",
         }
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Else each child compiles what it imports.
         log = self.directory / f"process-{len(self.children)}.log"
         with log.open("wb") as output:
             child = Child(
