@@ -1,5 +1,6 @@
 import pytest
-from pytest_django.live_server_helper import LiveServer
+from django.contrib.staticfiles.handlers import StaticFilesHandler
+from django.test.testcases import LiveServerThread
 
 from django_redisops.queues import registered_queues, registry
 from tests.ops.support import HOME
@@ -32,9 +33,15 @@ def site(settings):
 @pytest.fixture
 def visit(site, transactional_db, admin_client, page):  # noqa: F811
     """Open a path of the dashboard in `page`, as a superuser."""
-    server = LiveServer("127.0.0.1")  # Not the session's, whose middleware is already loaded.
-    cookie = {"name": "sessionid", "value": admin_client.cookies["sessionid"].value, "url": server.url}
-    page.context.add_cookies([cookie])
-    yield lambda path="": page.goto(server.url + HOME + path)
+    # Not `live_server`, which loads its middleware once for all tests.
+    server = LiveServerThread("127.0.0.1", StaticFilesHandler)
+    server.daemon = True
+    server.start()
+    server.is_ready.wait()
+    url = f"http://127.0.0.1:{server.port}"
+    page.context.add_cookies(
+        [{"name": "sessionid", "value": admin_client.cookies["sessionid"].value, "url": url}]
+    )
+    yield lambda path="": page.goto(url + HOME + path)
     page.close()
-    server.stop()
+    server.terminate()
