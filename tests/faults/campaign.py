@@ -27,7 +27,11 @@ from tests.support.servers import private_postgres
 
 PRELOADED = (
     "tests.faults.site.urls",
+    "django.core.handlers.asgi",
     "django_redisops.cache",
+    "django_redisops.contrib.celery.delivery",
+    "django_redisops.sessions.middleware",
+    "django_redisops.visits.middleware",
     "django_redisops.management.commands.redisops_outbox",
     "django_redisops.management.commands.redisops_worker",
     "gunicorn.workers.gthread",

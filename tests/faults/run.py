@@ -47,6 +47,7 @@ def perform(run, directory):
     directory.mkdir()
     path = directory / "history.jsonl"
     history.begin(path)
+    patience = RECOVERY_SECONDS / (3 if run.plant else 1)  # A planted bug is expected to fail.
     if run.plant:
         PLANTS[run.plant].apply()
     with contextlib.ExitStack() as stack:
@@ -75,16 +76,20 @@ def perform(run, directory):
             else:
                 soak.sample_until(time.monotonic() + run.seconds, path, topology)
             calm.set()
-            clients.join(RECOVERY_SECONDS)
+            clients.join(patience)
             record("calm", clients_recovered=clients.exitcode == 0)
-        _await_deliveries(path, nemesis, 8 if run.plant else RECOVERY_SECONDS)
+        _await_deliveries(path, nemesis, patience)
     return History.read(path)
 
 
 def _await_first_answers(path):
     def is_warm():
         time.sleep(0.1)
-        return {each.server for each in History.read(path).acknowledged("order")} == set(fleet.ROLES["web"])
+        so_far = History.read(path)
+        servers = {each.server for each in so_far.acknowledged("order")}
+        return servers == set(fleet.ROLES["web"]) and any(
+            each.sink == "subscriber" for each in so_far["delivery"]
+        )
 
     eventually(is_warm, timeout=RECOVERY_SECONDS, explain=lambda: "The site did not start.")
 
