@@ -67,7 +67,10 @@ class Browser:
 
 
 def spend(client):
-    return client.request(client.random.choice(terms.ALGORITHMS), terms.LIMIT_TAG)[0]
+    """A burst that overruns a limit even on a slow machine. The clock makes all clients pick the same one."""
+    algorithm = terms.ALGORITHMS[int(time.time() / (2 * terms.PERIOD)) % len(terms.ALGORITHMS)]
+    statuses = [client.request(algorithm, terms.LIMIT_TAG)[0] for _ in range(terms.LIMIT + 1)]
+    return 200 if 200 in statuses else None
 
 
 def order(client):
@@ -101,7 +104,7 @@ def generate(seed, ports, calm, deadline):
             if act(client) == 200 and was_calm:
                 return
 
-    mix = [(Browser(1), 0.15), (Browser(2), 0.15), (spend, 0.15), (lock, 0.1), (lock, 0.1), (notify, 0.3)]
+    mix = [(Browser(1), 0.15), (Browser(2), 0.15), (spend, 0.5), (lock, 0.1), (lock, 0.1), (notify, 0.3)]
     mix.append((order, 0.2))
     threads = []
     for (server, port), (number, (act, mean_wait)) in itertools.product(ports.items(), enumerate(mix)):
