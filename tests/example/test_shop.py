@@ -150,6 +150,8 @@ def test_pages_fit_a_phone_and_the_login_opens_the_admin(page, demo):
         assert page.evaluate("document.documentElement.scrollWidth") == 340, path
     page.goto("/admin/shop/product/")
     expect(page.get_by_role("link", name="Cactus")).to_be_visible()
+    page.goto("/admin/django_redisops/dashboard/")
+    expect(page.locator("#content")).to_contain_text("warehouse")
 
 
 def test_strangers_see_no_orders_mail_or_visits(demo):
