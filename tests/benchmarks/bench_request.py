@@ -12,6 +12,7 @@ from django.test import override_settings
 
 from django_redisops import conf
 from django_redisops.core import get_server
+from django_redisops.visits.pending import queue as visits
 from tests.benchmarks.harness import race
 from tests.benchmarks.request_site import RATE, STACKS, session_data
 
@@ -100,4 +101,5 @@ def test_added_cost(report, interface):
                 name, ours=added["ours"], peer="unlocked peers", theirs=added["unlocked peers"], target=2
             )
             report.note(f"{name}: {(get_server().round_trips - before) / (BATCHES * size):.2f} round trips")
+    assert visits.depth() == size * BATCHES
     report.assert_targets_met()

@@ -25,7 +25,7 @@ STACKS = {
             "django_redisops.sessions.SessionMiddleware",
             AUTH,
             "django_redisops.ratelimit.RateLimitMiddleware",
-            #            "django_redisops.visits.LastVisitMiddleware",
+            "django_redisops.visits.LastVisitMiddleware",
         ],
     },
     "unlocked peers": {"SESSION_ENGINE": "django.contrib.sessions.backends.cache", "MIDDLEWARE": PEER},
