@@ -14,6 +14,7 @@ from django_redisops.exceptions import RedisUnavailable
 from django_redisops.locks import Lock, LockLost
 from django_redisops.locks.line import LONGEST_SLEEP
 from tests.support.proxy import LossyProxy
+from tests.support.topologies import ask
 from tests.support.waiting import eventually, wait_for_recovery
 
 WAIT_FOR_A = "from django_redisops.locks import Lock; Lock('a', wait=60).acquire()"
@@ -53,7 +54,7 @@ def test_a_newcomer_does_not_jump_the_line(processes, in_line):
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_dead_or_frozen_waiter_does_not_hold_up_the_next(processes, raw_redis, in_line, fate):
+def test_a_dead_or_frozen_waiter_does_not_hold_up_the_next(processes, shared_redis, in_line, fate):
     with ThreadPoolExecutor(1) as thread:
         with Lock("a"):
             first = processes.python(WAIT_FOR_A)
@@ -62,7 +63,9 @@ def test_a_dead_or_frozen_waiter_does_not_hold_up_the_next(processes, raw_redis,
             in_line(2)
             first.send_signal(fate)
             if fate == signal.SIGKILL:
-                eventually(lambda: len(raw_redis.execute_command("PUBSUB", "SHARDCHANNELS")) == 1)
+                eventually(
+                    lambda: sum(len(ask(node, "PUBSUB", "SHARDCHANNELS")) for node in shared_redis.nodes) == 1
+                )
         assert second.result(timeout=0.45 if fate == signal.SIGKILL else LONGEST_SLEEP / 2)
 
 

@@ -205,7 +205,7 @@ def test_redis_is_still_reported_without_the_tables(processes):
         "redisops_status", "--check", DATABASES={}, INSTALLED_APPS=["django_redisops"], MIDDLEWARE=[]
     )
     assert broken.wait(60) == 1
-    assert "Redis: up" in broken.output
+    assert ": up, answered in" in broken.output
     assert "TROUBLE [database]" in broken.output
     assert "No trouble found." in bare.finish()
 

@@ -149,26 +149,33 @@ def test_the_hub_numbers_deferred_events_of_a_process_that_died(site, processes)
     assert not RealtimeDeferred.objects.exists()
 
 
+sees_connections = pytest.mark.only_on("postgresql", "mariadb")
+OTHER_CONNECTIONS = {
+    "postgresql": "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
+    " AND pid <> pg_backend_pid() AND backend_type = 'client backend'",
+    "mysql": "SELECT id FROM information_schema.processlist WHERE db = database() AND id <> connection_id()",
+}
+CUT_CONNECTION = {"postgresql": "SELECT pg_terminate_backend(%s)", "mysql": "KILL %s"}
+
+
 def open_connections():
     with connection.cursor() as cursor:
-        cursor.execute(
-            "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
-            " AND backend_type = 'client backend'"
-        )
+        cursor.execute(OTHER_CONNECTIONS[connection.vendor])
         return {pid for (pid,) in cursor.fetchall()}
 
 
-@pytest.mark.only_on("postgresql")
+@sees_connections
 def test_the_hub_outlives_its_database_connection(site):
     before = open_connections()
     site.start()
     with site.listen("c") as client, connection.cursor() as cursor:
         (hub,) = open_connections() - before
-        cursor.execute("SELECT pg_terminate_backend(%s)", [hub])
+        cursor.execute(CUT_CONNECTION[connection.vendor], [hub])
         realtime.publish("c", None)
         assert client.numbers(1) == [1]
 
 
+@sees_connections
 def test_idle_authenticated_streams_hold_no_connection_thread_or_session_lock(site, configure, settings):
     configure(SESSION_LOCK_WAIT=5)
     settings.SESSION_ENGINE = "django_redisops.sessions"

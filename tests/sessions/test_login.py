@@ -109,6 +109,7 @@ def test_the_test_clients_helpers_work_and_leave_no_lock(client, user, raw_redis
     assert sessions_for(user) == []
 
 
+@pytest.mark.not_on("pgbouncer", reason="Django's forms need the server-side cursors that are left on here.")
 @pytest.mark.parametrize("csrf_in_session", [False, True])
 def test_the_admin_works_unmodified(user, settings, csrf_in_session):
     settings.CSRF_USE_SESSIONS = csrf_in_session
