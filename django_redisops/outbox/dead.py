@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from django.db.models import Case, Count, F, QuerySet, Value, When
+from django.db.models import Case, Count, F, Max, QuerySet, Value, When
 
 from django_redisops.conf import whole_number
 from django_redisops.core import payloads
@@ -44,13 +44,15 @@ class DeadLetters:
     def groups(self, limit: int = 50) -> list[ErrorGroup]:
         """The largest first."""
         sizes: Counter[int] = Counter()
+        newest: dict[int, list[str]] = {}  # From the same scan, since no index leads to a group's rows.
         for rows in _dead():
-            sizes.update(dict(rows.values_list("mark").annotate(Count("pk"))))
-        return [
-            ErrorGroup(latest.group, count, latest)
-            for group, count in sizes.most_common(whole_number(limit, "limit"))
-            for latest in self.page(group=f"{group:012x}", limit=1)
-        ]
+            for mark, count, pk in rows.values_list("mark").annotate(Count("pk"), Max("pk")):
+                sizes[mark] += count
+                newest.setdefault(mark, []).append(event_id(rows.db, pk))
+        largest = sizes.most_common(whole_number(limit, "limit"))
+        found = [row for rows in _dead(each for mark, _ in largest for each in newest[mark]) for row in rows]
+        latest = {row.mark: _letter(row) for row in sorted(found, key=lambda row: row.at)}
+        return [ErrorGroup(latest[mark].group, n, latest[mark]) for mark, n in largest if mark in latest]
 
     def retry(self, ids: Iterable[str] | None = None, *, group: str | None = None) -> int:
         """Send these again, or a group, or with neither all. Later events with their keys have gone ahead."""

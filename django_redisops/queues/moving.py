@@ -80,7 +80,8 @@ class Mover(Role):
 
     def describe(self) -> dict[str, Any]:
         targets = [describe(target.store_for(None)) for target in self.targets]
-        return {"source": describe(self.stores[0]), "targets": targets}
+        served = [self.source.name] if self.stores[0].server is None else []
+        return {"source": describe(self.stores[0]), "targets": targets, "queues": served}
 
     def work(self, limit: int) -> int:
         self._limit = limit
