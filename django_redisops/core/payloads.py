@@ -25,14 +25,18 @@ def _as_text(value: object) -> str:
     raise TypeError(f"{type(value).__name__} has no JSON form")
 
 
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_as_text).encode
+# JSONEncoder builds this anew for each value, which takes longer than encoding a small one. Without
+# markers for cycles it keeps no state, and a cycle is a RecursionError.
+_encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, _as_text, json.encoder.encode_basestring_ascii, None, ":", ",", False, False, False
+)
 _decode = json.JSONDecoder().decode
 
 
 def dumps(value: object) -> str:
     """One line of ASCII, which every database and stream stores as it is."""
     try:
-        encoded = _encode(value)
+        encoded = "".join(_encode(value, 0))
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidPayload(f"The payload is not JSON: {error}.") from None
     if len(encoded) > MAX_PAYLOAD_BYTES:

@@ -5,7 +5,7 @@ import json
 import math
 from http import HTTPStatus
 
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils.html import escape
 
 from django_redisops.exceptions import TemporarilyUnavailable
@@ -58,3 +58,13 @@ def unavailable(request: HttpRequest, error: TemporarilyUnavailable) -> HttpResp
     return problem(
         request, 503, "The service is busy or briefly unavailable. Please try again.", error.retry_after
     )
+
+
+# Django's own accessors encode and scan every name and value, which constants and numbers do not need.
+def plain_header(response: HttpResponseBase, lower_name: str) -> str:
+    return response.headers._store.get(lower_name, ("", ""))[1]
+
+
+def set_plain_headers(response: HttpResponseBase, headers: dict[str, tuple[str, str]]) -> None:
+    """`headers` maps each name in lower case to the name and its value. Never pass text from a request."""
+    response.headers._store.update(headers)

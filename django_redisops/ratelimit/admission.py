@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 
 from django_redisops.core import Command, Op, Pipeline, SyncCall, raise_first_error
-from django_redisops.core.responses import problem, unavailable
+from django_redisops.core.responses import problem, set_plain_headers, unavailable
 from django_redisops.exceptions import RedisUnavailable, TemporarilyUnavailable
 from django_redisops.ratelimit import budgets, drf
 from django_redisops.ratelimit.budgets import Claim, Decision
@@ -145,10 +145,17 @@ class Admission:
             self.decision = self.decision._replace(remaining=self.decision.limit)
 
     def add_headers(self, response: HttpResponseBase | dict[str, str]) -> None:
-        if (decision := self.decision) is not None:
-            response["X-RateLimit-Limit"] = str(decision.limit)
-            response["X-RateLimit-Remaining"] = str(decision.remaining)
-            response["X-RateLimit-Reset"] = str(math.ceil(decision.reset_at))
+        if (decision := self.decision) is None:
+            return
+        headers = {
+            "x-ratelimit-limit": ("X-RateLimit-Limit", str(decision.limit)),
+            "x-ratelimit-remaining": ("X-RateLimit-Remaining", str(decision.remaining)),
+            "x-ratelimit-reset": ("X-RateLimit-Reset", str(math.ceil(decision.reset_at))),
+        }
+        if isinstance(response, dict):
+            response.update(headers.values())
+        else:
+            set_plain_headers(response, headers)
 
     def _wait_if_needed(self, request: HttpRequest, plan: Plan) -> Op[HttpResponse | None]:
         # When DRF is sure to agree with the session, a refusal need not wait for its lock and its SQL.

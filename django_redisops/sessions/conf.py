@@ -4,6 +4,7 @@ from django.conf import settings
 from django.contrib.sessions.backends.base import SessionBase
 from django.http import HttpRequest
 from django.urls import Resolver404, ResolverMatch, resolve
+from django.utils.module_loading import import_string
 
 from django_redisops.conf import (
     Option,
@@ -33,8 +34,11 @@ class ReadonlyRules:
         rules = text_list(value or [])
         self.methods = {rule.upper() for rule in rules} & _METHODS
         self.routes = RouteTable({rule: True for rule in rules if rule.upper() not in _METHODS})
+        self._has_rules = bool(rules)
 
     def cover(self, request: HttpRequest) -> bool:
+        if not (self._has_rules or self.some_view_is_marked):
+            return False
         if request.method in self.methods:
             return True
         match = request.resolver_match
@@ -71,7 +75,15 @@ class SessionOptions(Options):
 options = SessionOptions()
 
 
-@derived
-def cookie_age() -> int:
-    is_set = settings.is_overridden("SESSION_COOKIE_AGE")  # type: ignore[misc]
-    return int(settings.SESSION_COOKIE_AGE) if is_set else DEFAULT_AGE
+class DjangoOptions:
+    """Django's own session settings, which are slow to read through its lazy object."""
+
+    def __init__(self) -> None:
+        age_is_set = settings.is_overridden("SESSION_COOKIE_AGE")  # type: ignore[misc]
+        self.cookie_age = int(settings.SESSION_COOKIE_AGE) if age_is_set else DEFAULT_AGE
+        self.cookie_name = settings.SESSION_COOKIE_NAME
+        self.save_every_request = settings.SESSION_SAVE_EVERY_REQUEST
+        self.serializer = import_string(settings.SESSION_SERIALIZER)
+
+
+django_options = derived(DjangoOptions)

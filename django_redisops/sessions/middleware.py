@@ -12,7 +12,7 @@ from django_redisops.core import INTERRUPTIONS, Op, SyncCall, arun, run
 from django_redisops.core.responses import problem, unavailable
 from django_redisops.exceptions import SessionConflict, TemporarilyUnavailable
 from django_redisops.sessions import cookie
-from django_redisops.sessions.conf import options
+from django_redisops.sessions.conf import django_options, options
 from django_redisops.sessions.scope import Cookie, RequestScope
 from django_redisops.sessions.store import SessionStore
 
@@ -67,7 +67,7 @@ class SessionMiddleware(DjangoSessionMiddleware):
         return refusal
 
     def process_request(self, request: HttpRequest) -> None:
-        super().process_request(request)
+        request.session = self.SessionStore(request.COOKIES.get(django_options().cookie_name))
         if _SCOPE in request.__dict__:  # Else a test called this alone, and nothing would release the lock.
             _give_scope(request)
 

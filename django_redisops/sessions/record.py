@@ -44,7 +44,18 @@ class Contents(NamedTuple):
 
 
 class Record:
-    __slots__ = ("cookie", "data", "had_copy", "id", "keys", "locked", "superseded", "token", "version")
+    __slots__ = (
+        "contents",
+        "cookie",
+        "data",
+        "had_copy",
+        "id",
+        "keys",
+        "locked",
+        "superseded",
+        "token",
+        "version",
+    )
 
     def __init__(self, cookie: str) -> None:
         self.cookie = cookie
@@ -53,6 +64,7 @@ class Record:
         self.token = new_token()
         self.locked = False
         self.data: bytes | None = None  # None until it is read, and if there is no such session.
+        self.contents: Contents | None = None  # The same, with what follows from it.
         self.version: bytes | str = ""
         # Another request replaced or ended the session just now, and decides what the cookie becomes.
         self.superseded = False
@@ -102,7 +114,7 @@ class Record:
             owners.forget(self.id)
         if not replies[0]:
             return False
-        self.data, self.version = contents.data, version
+        self.contents, self.data, self.version = contents, contents.data, version
         return True
 
     def finish(self, contents: Contents, riders: Sequence[Command] = ()) -> Op[bool]:

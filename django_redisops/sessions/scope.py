@@ -4,7 +4,6 @@ import contextlib
 from enum import Enum, auto
 from typing import Any, TypeVar
 
-from django.conf import settings
 from django.core.exceptions import BadRequest
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, HttpResponseBase
@@ -12,7 +11,7 @@ from django.http import HttpRequest, HttpResponseBase
 from django_redisops.core import Command, Op, Pipeline, SyncCall
 from django_redisops.exceptions import LockTimeout, RedisUnavailable, SessionConflict, TemporarilyUnavailable
 from django_redisops.locks.line import WouldBlockLoop
-from django_redisops.sessions.conf import USER_ID_KEY, options
+from django_redisops.sessions.conf import USER_ID_KEY, django_options, options
 from django_redisops.sessions.cookie import is_public
 from django_redisops.sessions.record import Record
 from django_redisops.sessions.store import SessionStore
@@ -107,7 +106,7 @@ class RequestScope:
 
     def _settling(self, response: HttpResponseBase) -> Op[Cookie]:
         store = self.store
-        wants_saving = store.modified or settings.SESSION_SAVE_EVERY_REQUEST
+        wants_saving = store.modified or django_options().save_every_request
         if not (wants_saving or store.accessed or store.session_key is None):
             return Cookie.LEAVE
         saves = wants_saving and response.status_code < 500
@@ -127,13 +126,13 @@ class RequestScope:
                 raise SessionConflict("Another request replaced or ended the session while this one waited.")
             return Cookie.LEAVE
         if store.session_key is None and not data:
-            return Cookie.DELETE if settings.SESSION_COOKIE_NAME in self.request.COOKIES else Cookie.LEAVE
+            return Cookie.DELETE if django_options().cookie_name in self.request.COOKIES else Cookie.LEAVE
         if data is None or response.status_code >= 500:
             return Cookie.LEAVE
         if self.ended is not None and logged_in:  # Django flushes, rather than cycles, to change the user.
             self.riders.append(self.ended.tombstone())
         if not saves:
-            return (yield from self._renewing(response, data, saves))
+            return (yield from self._renewing(response, saves))
         return (yield from self._saving(response, data))
 
     def _saving(self, response: HttpResponseBase, data: dict[str, Any]) -> Op[Cookie]:
@@ -147,20 +146,20 @@ class RequestScope:
                 record, data, release=True, contents=contents, riders=self._take_riders()
             )
         else:
-            return (yield from self._renewing(response, data, True))
+            return (yield from self._renewing(response, True))
         return Cookie.SET
 
-    def _renewing(self, response: HttpResponseBase, data: dict[str, Any], saves: bool) -> Op[Cookie]:
+    def _renewing(self, response: HttpResponseBase, saves: bool) -> Op[Cookie]:
         """Nothing has changed, but session and cookie start their lifetime afresh."""
         record = self.store.record
-        if record is None or record.data is None:
+        if record is None or record.data is None or record.contents is None:
             return Cookie.LEAVE
         try:
-            current = yield from record.finish(self.store.contents(data, record.data), self._take_riders())
+            current = yield from record.finish(record.contents, self._take_riders())
         except RedisUnavailable:
             current = False
         # A key made during this request is saved already, and is lost unless the cookie carries it.
-        if saves and record.cookie != self.request.COOKIES.get(settings.SESSION_COOKIE_NAME):
+        if saves and record.cookie != self.request.COOKIES.get(django_options().cookie_name):
             return Cookie.SET
         return Cookie.SET if current and not is_public(response) else Cookie.LEAVE
 

@@ -10,7 +10,7 @@ from django.utils.crypto import get_random_string
 
 from django_redisops.core import INTERRUPTIONS, Command, Op, Pipeline, arun, run
 from django_redisops.sessions import fallback, owners
-from django_redisops.sessions.conf import USER_ID_KEY, cookie_age, options
+from django_redisops.sessions.conf import USER_ID_KEY, django_options, options
 from django_redisops.sessions.record import Contents, Record, session_conflict
 
 if TYPE_CHECKING:
@@ -29,6 +29,12 @@ class SessionStore(SessionBase):
     record: Record | None = None
     _session_key: str | None
     _session_cache: dict[str, Any]
+
+    def __init__(self, session_key: str | None = None) -> None:
+        # As SessionBase does, less its import of the serializer for each request.
+        self._session_key = session_key
+        self.accessed = self.modified = False
+        self.serializer = django_options().serializer
 
     def load(self) -> dict[str, Any]:
         return run(self._guarded(self._loading()))
@@ -93,7 +99,7 @@ class SessionStore(SessionBase):
         return self.get_expiry_age(expiry=self._session_cache.get("_session_expiry"))
 
     def get_session_cookie_age(self) -> int:
-        return cookie_age()
+        return django_options().cookie_age
 
     @classmethod
     def clear_expired(cls) -> None:
@@ -164,7 +170,8 @@ class SessionStore(SessionBase):
             self._session_key = None
             return {}
         data = self._deserialize(record.data)
-        if listing := record.listing(self.contents(data, record.data)):  # The read renewed the session.
+        record.contents = self.contents(data, record.data)
+        if listing := record.listing(record.contents):  # The read renewed the session.
             if self.scope is None or self.scope.closed:
                 yield Pipeline(listing)
             else:

@@ -14,6 +14,8 @@ from django_redisops.core.responses import problem
 from django_redisops.core.routes import RouteTable
 from django_redisops.exceptions import InvalidPayload
 
+LOOP = []
+LOOP.append(LOOP)
 any_text = st.text(st.characters(exclude_categories=()), max_size=300)
 
 
@@ -47,7 +49,8 @@ def test_payloads_keep_precision():
 
 
 @pytest.mark.parametrize(
-    ("payload", "cause"), [({1}, "set has no JSON form"), (float("nan"), "not JSON"), (b"x", "bytes")]
+    ("payload", "cause"),
+    [({1}, "set has no JSON form"), (float("nan"), "not JSON"), (b"x", "bytes"), (LOOP, "not JSON")],
 )
 def test_what_is_not_json_is_refused(payload, cause):
     with pytest.raises(InvalidPayload, match=cause):

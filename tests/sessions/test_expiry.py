@@ -1,4 +1,6 @@
+import pickle
 from datetime import timedelta
+from http.cookies import Morsel
 
 import pytest
 from django.utils import timezone
@@ -73,3 +75,13 @@ def test_a_change_in_place_is_saved_only_with_save_every_request(browser, settin
     browser.request(lambda request: request.session.update({"cart": []}))
     browser.request(lambda request: request.session["cart"].append("tea"))
     assert browser.stored["cart"] == ["tea"] * every_request
+
+
+def test_the_cookie_reads_as_djangos_does_and_can_still_be_changed(browser, settings):
+    settings.SESSION_COOKIE_SECURE, settings.SESSION_COOKIE_DOMAIN = True, "shop.example"
+    cookie = browser.request(read).cookies["sessionid"]
+    assert cookie.OutputString() == Morsel.OutputString(cookie)
+    assert f"sessionid={browser.cookie}; Domain=shop.example; expires=" in cookie.output()
+    assert pickle.loads(pickle.dumps(cookie)).output() == cookie.output()
+    cookie["samesite"] = "None"
+    assert cookie.output().endswith("SameSite=None; Secure")
