@@ -11,6 +11,7 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
+from django.db import router
 from django.db.models import Model
 
 _PLAIN = (type(None), bool, int, float, str, bytes)
@@ -26,11 +27,11 @@ def fingerprint(value: Any) -> str:
     if isinstance(value, Model):
         if value.pk is None:
             raise TypeError(f"an unsaved {kind.__name__} has no identity")
-        inner = [value._state.db, value.pk]
+        inner = [value._state.db or router.db_for_write(kind, instance=value), value.pk]
     elif isinstance(value, type) or (inspect.isfunction(value) and "<" not in value.__qualname__):
         return _dotted_name(value)
     elif isinstance(value, Enum):
-        inner = [value.name]
+        inner = [value.name or value.value]  # A flag need not have a name.
     elif isinstance(value, (*_PRINTABLE, *_PLAIN)):
         inner = [str(value), str(getattr(value, "tzinfo", ""))]
     elif isinstance(value, list | tuple):

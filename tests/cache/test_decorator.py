@@ -1,6 +1,7 @@
 import asyncio
 import dataclasses
 import datetime
+import enum
 import itertools
 from decimal import Decimal
 
@@ -124,3 +125,15 @@ def test_misuse_is_refused_at_once():
         cached()(classmethod(rows))
     with pytest.raises(ValueError, match="ttl must be seconds"):
         cached(ttl="1 hour")
+
+
+def test_a_row_can_be_invalidated_without_loading_it(db):
+    user = User.objects.create_user("ann")
+    first = price(user)
+    price.invalidate(User(pk=user.pk))
+    assert price(user) != first
+
+
+def test_flags_without_a_name_keep_their_own_results():
+    mode = enum.IntFlag("Mode", ["READ"])
+    assert price(mode(2)) != price(mode(4))
