@@ -1,28 +1,27 @@
 """Which limits a request meets, worked out once for each route and method."""
 
-import re
+import copy
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from django.conf import settings
-from django.conf.urls.i18n import is_language_prefix_patterns_used
 from django.http import HttpRequest
-from django.utils.translation import get_language
 
 from django_redisops.conf import derived
 from django_redisops.core import key_part
 from django_redisops.ratelimit import drf
 from django_redisops.ratelimit.conf import Rule, options
+from django_redisops.ratelimit.endpoints import dotted_name, endpoint_of, rule_for
 from django_redisops.ratelimit.limits import Limit
 
 # Each decorator leaves an attribute of its own, so that `wraps` and `method_decorator` merge them all.
 LIMIT_ATTRIBUTE = "_redisops_limit_"
 EXEMPT_ATTRIBUTE = "_redisops_ratelimit_exempt"
 OUTERMOST_ATTRIBUTE = "_redisops_ratelimit_wrapper"
+# On a view that promises to work while Redis is down, which the default limit must then not prevent.
+FAIL_OPEN_ATTRIBUTE = "_redisops_default_fails_open"
 
 MAX_PLANS = 10_000  # Clients can make up methods.
-_FORMAT_SUFFIX = re.compile(r"\\\.\(\?P<format>.*|<drf_format_suffix\w*:format>$")
 
 
 class Entry(NamedTuple):
@@ -50,13 +49,14 @@ def _plans() -> dict[tuple[object, ...], Plan]:
 
 
 def middleware_plan(request: HttpRequest, view: Any) -> Plan:
-    match, rules = request.resolver_match, options.RATE_LIMIT_RULES
-    rule = rules.find(request.path_info, match, None) if rules else None
+    match, rule = request.resolver_match, rule_for(request)
     identity = (id(view), match and match.route, request.method, rule)
     plan = _plans().get(identity)
     if plan is None:
-        in_order = [*([rule] if rule else []), Rule("", options.RATE_LIMIT)]
-        plan = _make(request, _endpoint(request, view), view, *_class_and_actions(view), in_order)
+        view_class, actions = _class_and_actions(view)
+        handler = _handler_name(view_class, actions, request.method or "")
+        in_order = [*([rule] if rule else []), _default_for(view)]
+        plan = _make(request, endpoint_of(request, view), view, view_class, handler, in_order)
         _remember(identity, plan)
     return plan
 
@@ -73,13 +73,17 @@ def decorator_plan(
     else:
         view_class, actions = type(instance), getattr(instance, "action_map", None)
     match = request.resolver_match
-    place = match.route if match else _dotted_name(view_class or wrapper)
+    place = match.route if match else dotted_name(view_class or wrapper)
     handler = _handler_name(view_class, actions, request.method or "")
+    if instance is not None and _is_handler(view_class, actions, wrapper.__name__, limits):
+        # One handler may call another, as PATCH calls `update`, and must then draw on that one's budgets.
+        handler = wrapper.__name__
+        nested = nested and not (match and _class_and_actions(match.func)[0] is view_class)
     identity = (limits, view_class, place, request.method, handler, nested)
     plan = _plans().get(identity)
     if plan is None:
-        endpoint = _endpoint(request, view_class or wrapper) + (f" in-{wrapper.__name__}" if nested else "")
-        plan = _make(request, endpoint, wrapper, view_class, actions, [])._replace(view=None)
+        endpoint = endpoint_of(request, view_class or wrapper) + (f" in-{wrapper.__name__}" if nested else "")
+        plan = _make(request, endpoint, wrapper, view_class, handler, [])._replace(view=None)
         _remember(identity, plan)
     return plan
 
@@ -92,11 +96,28 @@ def limits_on(function: object) -> tuple[Limit, ...]:
 def limits_in(view: Any) -> list[Limit]:
     """What decorators declare on a view, for any method."""
     view_class, actions = _class_and_actions(view)
-    handlers = (
-        actions.values() if isinstance(actions, dict) else getattr(view_class, "http_method_names", [""])
-    )
-    places = [place for handler in handlers for place in _places(view, view_class, handler)]
+    places = [
+        place for handler in _handlers(view_class, actions) for place in _places(view, view_class, handler)
+    ]
     return [limit for function, _ in places for limit in limits_on(function)]
+
+
+def _default_for(view: Any) -> Rule:
+    limits = options.RATE_LIMIT
+    if hasattr(view, FAIL_OPEN_ATTRIBUTE):
+        limits = tuple(map(copy.copy, limits))
+        for limit in limits:
+            limit.fail_open = True
+    return Rule("", limits)
+
+
+def _handlers(view_class: Any, actions: Any) -> Iterable[str]:
+    return actions.values() if isinstance(actions, dict) else getattr(view_class, "http_method_names", [""])
+
+
+def _is_handler(view_class: Any, actions: Any, name: str, limits: tuple[Limit, ...]) -> bool:
+    declared = limits_on(getattr(view_class, name, None))
+    return name in _handlers(view_class, actions) and all(limit in declared for limit in limits)
 
 
 def _class_and_actions(view: Any) -> tuple[Any, Any]:
@@ -109,6 +130,8 @@ def _places(view: Any, view_class: Any, handler: str) -> list[tuple[Any, str]]:
     if isinstance(view_class, type):
         places += [(vars(base).get("dispatch"), "") for base in view_class.__mro__]
         function = getattr(view_class, handler, None)
+        if function is not None and getattr(view_class, getattr(function, "__name__", ""), None) is function:
+            handler = function.__name__  # After `put = post`, both are one handler.
         behind = drf.function_behind(function)
         places.append((behind, handler if behind is function else ""))
     return places
@@ -121,17 +144,21 @@ def _remember(identity: tuple[object, ...], plan: Plan) -> None:
 
 
 def _make(
-    request: HttpRequest, endpoint: str, view: Any, view_class: Any, actions: Any, rules: list[Rule]
+    request: HttpRequest, endpoint: str, view: Any, view_class: Any, handler: str, rules: list[Rule]
 ) -> Plan:
     method = request.method or ""
-    places = _places(view, view_class, _handler_name(view_class, actions, method))
+    places = _places(view, view_class, handler)
     declared = {limit: label for function, label in places for limit in limits_on(function)}
     if any(hasattr(function, EXEMPT_ATTRIBUTE) for function, _ in places):
         rules = []
 
     layers = [_entries(endpoint, declared.items(), spread=False)]
+    # An observed limit is judged with the layer below it, whose budgets must be in one place for all methods.
+    is_observed = any(limit.observe for limit in limits_in(view))
     for pattern, limits in rules:
-        layers.append(_entries(endpoint, [(limit, pattern) for limit in limits], spread=len(limits) == 1))
+        spread = len(limits) == 1 and not is_observed
+        layers.append(_entries(endpoint, [(limit, pattern) for limit in limits], spread=spread))
+        is_observed = is_observed or any(limit.observe for limit in limits)
         if not limits:
             break
     layers = [[entry for entry in layer if entry.limit.covers(method)] for layer in layers]
@@ -173,19 +200,3 @@ def _handler_name(view_class: Any, actions: Any, method: str) -> str:
     if method not in getattr(view_class, "http_method_names", ()):
         return ""
     return "get" if method == "head" and not hasattr(view_class, "head") else method
-
-
-def _endpoint(request: HttpRequest, view: object) -> str:
-    if request.resolver_match is None:
-        return _dotted_name(view)
-    # Neither another language nor another format suffix may buy a second budget.
-    route = _FORMAT_SUFFIX.sub("/", request.resolver_match.route).removeprefix("^").removesuffix("$")
-    if is_language_prefix_patterns_used(getattr(request, "urlconf", None) or settings.ROOT_URLCONF)[0]:
-        route = route.removeprefix(f"{get_language()}/")
-    return f"/{route}"
-
-
-def _dotted_name(view: Any) -> str:
-    # DRF gives the class behind every `@api_view` one qualified name, so the plain one counts too.
-    qualified = view.__qualname__
-    return f"{view.__module__}.{qualified if qualified.endswith(view.__name__) else view.__name__}"

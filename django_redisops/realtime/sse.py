@@ -11,6 +11,7 @@ from django.views.decorators.http import require_GET
 
 from django_redisops.core.responses import problem, unavailable
 from django_redisops.exceptions import TemporarilyUnavailable
+from django_redisops.ratelimit.plans import FAIL_OPEN_ATTRIBUTE
 from django_redisops.realtime.cursors import InvalidCursor, format_cursor
 from django_redisops.realtime.messages import PING, Parcel
 from django_redisops.realtime.names import Channel
@@ -64,6 +65,7 @@ class _EveryDatabase(Set[str]):
 
 # What `non_atomic_requests` and `login_not_required` set. The token is the view's only credential.
 vars(sse_view).update(_non_atomic_requests=_EveryDatabase(), login_required=False)
+setattr(sse_view, FAIL_OPEN_ATTRIBUTE, True)
 
 
 async def _body(stream: Stream) -> AsyncIterator[bytes]:

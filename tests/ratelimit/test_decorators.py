@@ -255,3 +255,20 @@ def test_an_outage_is_a_503(serve, own_redis, caplog):
     own_redis.stop()
     assert statuses("/a", 1) + asgi_statuses("/b", 1) == [503, 503]
     assert "Redis is unreachable" in caplog.text
+
+
+@pytest.mark.parametrize("wrap", [lambda limit: limit, method_decorator])
+def test_a_handler_has_one_budget_whichever_method_reaches_it(serve, wrap):
+    class Search(View):
+        @wrap(ratelimit("3/m"))
+        def get(self, request):
+            return HttpResponse()
+
+        def post(self, request):
+            return self.get(request)
+
+        put = get
+
+    serve(a=Search.as_view())
+    found = [statuses("/a", 1, method=method)[0] for method in ["get", "post", "put"] * 2]
+    assert found == passing(3, 3)

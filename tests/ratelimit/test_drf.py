@@ -137,3 +137,38 @@ def test_an_outage_is_a_503(serve, own_redis):
     serve(a=Private.as_view())
     own_redis.stop()
     assert statuses("/a", 1, with_token("ann")) + statuses("/a", 1) == [503, 503]
+
+
+class Notes(viewsets.ViewSet):
+    def list(self, request, format=None):
+        return Response([])
+
+    @ratelimit("2/m")
+    def update(self, request, pk, format=None):
+        return Response({})
+
+    def partial_update(self, request, pk):
+        return self.update(request, pk)  # As UpdateModelMixin does.
+
+
+def notes_urls(**options):
+    router = routers.DefaultRouter(**options)
+    router.register("notes", Notes, basename="note")
+    return router.urls
+
+
+def test_patch_draws_on_the_budget_of_the_update_that_it_calls(serve, either_way):
+    serve(*notes_urls())
+    assert statuses("/notes/1/", 1, method="put") + statuses("/notes/1/", 2, method="patch") == passing(2)
+    assert statuses("/notes/1/", 1, method="put") == [429]
+
+
+def test_a_format_suffix_buys_no_budget_on_routes_without_a_trailing_slash(serve, either_way):
+    serve(*notes_urls(trailing_slash=False))
+    assert statuses("/notes/1", 1, method="put") + statuses("/notes/1.json", 2, method="put") == passing(2)
+
+
+def test_a_rule_by_path_covers_format_suffixes(serve, configure):
+    configure(RATE_LIMIT_RULES={"/api/": "9/m", "/api/notes/": "2/m"})
+    serve(path("api/", include(notes_urls())))
+    assert statuses("/api/notes/", 1) + statuses("/api/notes.json", 2) == passing(2)

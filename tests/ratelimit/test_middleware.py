@@ -263,3 +263,19 @@ def test_a_views_own_unavailability_is_a_503(serve, client, caplog):
     serve(a=busy)
     assert client.get("/a").status_code == 503
     assert "billing is taken" in caplog.text
+
+
+def test_a_rule_by_path_covers_every_language(serve, configure, settings):
+    settings.MIDDLEWARE = ["django.middleware.locale.LocaleMiddleware", *settings.MIDDLEWARE]
+    configure(RATE_LIMIT_RULES={"/login/": "2/m", "/fr/login/": None})
+    serve(*i18n_patterns(path("login/", ok), prefix_default_language=False))
+    with translation.override(settings.LANGUAGE_CODE):
+        assert statuses("/login/", 1) + statuses("/de/login/", 2) == passing(2)
+        assert statuses("/fr/login/", 3) == [200] * 3
+
+
+def test_observing_one_method_leaves_the_default_one_budget(serve, configure):
+    configure(RATE_LIMIT="2/m", RATE_LIMIT_RULES={"b": {"rate": "9/m", "methods": "POST", "observe": True}})
+    serve(a=ratelimit("9/m", methods=["POST"], observe=True)(ok), b=ok)
+    for url in ("/a", "/b"):
+        assert statuses(url, 1) + statuses(url, 2, method="post") == passing(2)

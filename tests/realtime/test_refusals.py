@@ -53,3 +53,28 @@ def test_imports_need_neither_settings_nor_channels():
         "os.environ['DJANGO_SETTINGS_MODULE'] = 'tests.settings'; django.setup()"
     )
     subprocess.run([sys.executable, "-c", code], check=True, env={"TEST_DATABASE": "sqlite"})
+
+
+@pytest.mark.parametrize("has_session", [False, True])
+def test_the_default_rate_limit_applies_but_does_not_keep_clients_out_while_redis_is_down(
+    settings, configure, own_redis, has_session
+):
+    settings.SESSION_ENGINE = "django_redisops.sessions"
+    settings.MIDDLEWARE = [
+        "django_redisops.sessions.SessionMiddleware",
+        "django.contrib.auth.middleware.AuthenticationMiddleware",
+        "django_redisops.ratelimit.RateLimitMiddleware",
+        "django_redisops.visits.LastVisitMiddleware",
+    ]
+    configure(RATE_LIMIT="0/m")
+
+    def connect():
+        client = AsyncClient()
+        if has_session:
+            client.cookies[settings.SESSION_COOKIE_NAME] = "a" * 32
+        response = run(client.get("/events/", {"token": realtime.token(None, "c"), "cursor": "0"}))
+        return response.status_code, list(response.cookies)
+
+    assert connect()[0] == 429
+    own_redis.stop()
+    assert connect() == (200, [])
