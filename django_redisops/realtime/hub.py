@@ -4,20 +4,17 @@ import asyncio
 import contextlib
 import contextvars
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Iterable, Sequence
 
 from django.db import connections
 
-from django_redisops.core import arun, redis_is_configured, sql
+from django_redisops.core import arun, redis_is_configured
 from django_redisops.exceptions import RedisUnavailable, TemporarilyUnavailable
 from django_redisops.realtime import deferring, history, notifications
 from django_redisops.realtime.audience import Audience
 from django_redisops.realtime.conf import options
+from django_redisops.realtime.reader import Reader
 from django_redisops.workers.lane import Trouble
-
-T = TypeVar("T")
 
 logger = logging.getLogger("django_redisops.realtime")
 
@@ -44,7 +41,7 @@ class Hub:
         self._loop = asyncio.get_running_loop()
         self._bell = asyncio.Event()
         self.audience = Audience(self._bell.set)
-        self._thread = ThreadPoolExecutor(1, "redisops-hub")
+        self._reader = Reader()
         self._asked: set[str] = set()
         self._answer: asyncio.Future[dict[str, int] | None] = self._loop.create_future()
         self._is_notified = redis_is_configured()
@@ -68,8 +65,7 @@ class Hub:
         finally:
             del _hubs[self._loop, self.using]
             listening.cancel()
-            self._thread.submit(connections.close_all)
-            self._thread.shutdown(wait=False)
+            self._reader.close()
 
     async def _pump(self) -> None:
         trouble, polled_at = Trouble("Reading realtime events"), self._loop.time()
@@ -94,6 +90,7 @@ class Hub:
                 await asyncio.sleep(RETRY_SECONDS)
                 self._bell.set()
             else:
+                self._reader.recovered()
                 trouble.passed()
 
     async def _poll(self) -> None:
@@ -101,7 +98,9 @@ class Hub:
         self.audience.unchecked.update(self.audience.rooms)
         await self._read_heads()
         is_rescuing = self._rescue is not None and not self._rescue.done()
-        if not is_rescuing and await self._query(deferring.any_abandoned, self.using, ABANDONED_SECONDS):
+        if not is_rescuing and await self._reader.query(
+            deferring.any_abandoned, self.using, ABANDONED_SECONDS
+        ):
             # Not in the hub's thread, since numbering may have to wait for a publisher's lock.
             self._rescue = self._loop.run_in_executor(None, _number_abandoned, self.using)
 
@@ -112,7 +111,7 @@ class Hub:
         rooms = [(room, room.head) for digest in digests if (room := self.audience.rooms.get(digest))]
         heads = None
         try:
-            heads = await self._query(history.heads, self.using, list(digests))
+            heads = await self._reader.query(history.heads, self.using, list(digests))
         finally:
             answer.set_result(heads)
             if heads is None:
@@ -125,18 +124,11 @@ class Hub:
             return
         heard = {room: room.head for room, _ in groups}
         places = [(room.channel.digest, cursor) for room, cursor in groups]
-        pages = await self._query(_pages, self.using, places)
+        pages = await self._reader.query(_pages, self.using, places)
         for room, head in {room: head for (room, _), (head, _) in zip(groups, pages, strict=True)}.items():
             self.audience.learn(room, head, heard[room])
         for (room, cursor), (head, rows) in zip(groups, pages, strict=True):
             self.audience.serve(room, cursor, head, rows)
-
-    async def _query(self, function: Callable[..., T], *args: Any) -> T:
-        def call() -> T:
-            sql.close_stale_connections()
-            return function(*args)
-
-        return await self._loop.run_in_executor(self._thread, call)
 
     async def _listen(self) -> None:
         trouble, place = Trouble("Reading realtime notifications"), notifications.START
