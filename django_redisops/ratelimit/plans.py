@@ -130,8 +130,9 @@ def _places(view: Any, view_class: Any, handler: str) -> list[tuple[Any, str]]:
     if isinstance(view_class, type):
         places += [(vars(base).get("dispatch"), "") for base in view_class.__mro__]
         function = getattr(view_class, handler, None)
-        if function is not None and getattr(view_class, getattr(function, "__name__", ""), None) is function:
-            handler = function.__name__  # After `put = post`, both are one handler.
+        name = getattr(function, "__name__", handler)
+        if getattr(view_class, name, None) is function:
+            handler = name  # After `put = post`, both are one handler.
         behind = drf.function_behind(function)
         places.append((behind, handler if behind is function else ""))
     return places
