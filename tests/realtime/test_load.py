@@ -61,7 +61,8 @@ def test_a_burst_reaches_slow_and_reconnecting_clients_in_bounded_memory(site, c
     site.start()
     everything, payload = list(range(1, 1001)), "x" * 50_000
     url = f"ws://127.0.0.1:{site.port}/events/?token={realtime.token(None, 'c')}"
-    sockets = [connect(url, proxy=None, compression=None, max_queue=1, close_timeout=0) for _ in range(3)]
+    stalling = {"max_queue": 1, "ping_interval": None, "close_timeout": 0}  # It would not read a pong either.
+    sockets = [connect(url, proxy=None, compression=None, **stalling) for _ in range(3)]
     with listening([site.listen("c", small_buffer=True) for _ in range(20)] + sockets) as stalled:
         before = site.insides()["memory"]
         for _ in range(10):
