@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
@@ -34,14 +34,13 @@ class _RefuseToBlockLoop:
         pass
 
 
-@derived
-def _tokens() -> Iterator[str]:
-    # A random stem for each process and a counter cost no system call per token.
-    return map((os.urandom(12).hex() + "{:x}").format, itertools.count())
+_stem = derived(lambda: os.urandom(12).hex())
+_serial = itertools.count()
 
 
 def new_token() -> str:
-    return next(_tokens())
+    # A random stem for each process and a counter cost no system call per token.
+    return f"{_stem()}{next(_serial)}"
 
 
 def milliseconds(seconds: float) -> int:

@@ -9,6 +9,8 @@ from django_redisops.core import Op, SyncCall
 from django_redisops.sessions.conf import USER_ID_KEY
 from django_redisops.sessions.store import SessionStore
 
+_own_attribute = object.__getattribute__  # Past the proxying of a lazy object.
+
 
 def request_user_id(request: HttpRequest, *, may_query: bool = True) -> Op[str | None]:
     """The user's primary key as text, or None for an anonymous caller.
@@ -20,9 +22,10 @@ def request_user_id(request: HttpRequest, *, may_query: bool = True) -> Op[str |
     attributes = request.__dict__
     user = attributes.get("user")
     if isinstance(user, LazyObject):
-        if _is_sessions_user(user):
+        lazy = _own_attribute(user, "__dict__")
+        if getattr(lazy.get("_setupfunc"), "__module__", None) == "django.contrib.auth.middleware":
             user = attributes.get("_cached_user") or attributes.get("_acached_user")
-        elif user._wrapped is empty:  # Other middleware authenticates in a way that only it knows.
+        elif lazy["_wrapped"] is empty:  # Other middleware authenticates in a way that only it knows.
             if may_query:
                 return (yield SyncCall(_id_of, user))
             user = None
@@ -38,10 +41,6 @@ def request_user_id(request: HttpRequest, *, may_query: bool = True) -> Op[str |
     if not may_query and hasattr(session, "get_model_class"):
         return None
     return (yield SyncCall(_read_unnoticed, session))
-
-
-def _is_sessions_user(user: object) -> bool:
-    return getattr(user.__dict__.get("_setupfunc"), "__module__", None) == "django.contrib.auth.middleware"
 
 
 def _id_of(user: Any) -> str | None:

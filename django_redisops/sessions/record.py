@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from django_redisops.conf import derived
 from django_redisops.core import INTERRUPTIONS, Command, Op, Pipeline, Script
 from django_redisops.core.keys import digest
 from django_redisops.exceptions import LockTimeout, SessionConflict
@@ -27,6 +28,11 @@ DELETE = Script("sessions/lua/delete.lua", repeatable=True)
 
 # Long enough for the requests that a browser sent before it got the new cookie.
 TOMBSTONE_MS = 15_000
+
+
+@derived
+def _lock_limits() -> tuple[bytes, bytes]:
+    return b"%d" % milliseconds(options.SESSION_LOCK_LEASE), b"%d" % options.SESSION_LOCK_MAX_WAITERS
 
 
 class Contents(NamedTuple):
@@ -71,21 +77,20 @@ class Record:
         self.had_copy = False  # In SESSION_FALLBACK_ENGINE, when it was read.
 
     def lock_and_read(self, *, shares_loop: bool) -> Op[None]:
-        token, lease_ms = self.token, milliseconds(options.SESSION_LOCK_LEASE)
-        wait = options.SESSION_LOCK_WAIT
-        most = options.SESSION_LOCK_MAX_WAITERS
+        token, wait, limits = self.token, options.SESSION_LOCK_WAIT, _lock_limits()
 
         def ask(wait_ms: int) -> Command:
-            return LOAD(self.keys, token, lease_ms, wait_ms, most)
+            return LOAD(self.keys, token, limits[0], wait_ms or b"0", limits[1])
 
         try:
             reply, waited = yield from take_turn(self.keys[1], token, ask, wait, shares_loop=shares_loop)
         except INTERRUPTIONS:
             self._unlocked()
             raise
-        if reply == LINE_IS_FULL:
-            raise LockTimeout(f"At least {most} other requests are already waiting for this session.")
         if isinstance(reply, int):
+            if reply == LINE_IS_FULL:
+                most = options.SESSION_LOCK_MAX_WAITERS
+                raise LockTimeout(f"At least {most} other requests are already waiting for this session.")
             raise LockTimeout(f"Another request still held this session after {wait:g} s.")
         self._accept(reply)
         self.locked = self.data is not None
@@ -117,10 +122,9 @@ class Record:
         self.contents, self.data, self.version = contents, contents.data, version
         return True
 
-    def finish(self, contents: Contents, riders: Sequence[Command] = ()) -> Op[bool]:
-        """Release with nothing to save. Returns whether the session is still as it was read."""
-        command = FINISH(self.keys, self.token, self.version, contents.idle_ms)
-        return bool((yield from self._send([command, *riders], True))[0])
+    def finish(self, contents: Contents, riders: Sequence[Command] = ()) -> Op[list[Any]]:
+        """Release with nothing to save. The first reply says whether the session is still as it was read."""
+        return self._send([FINISH(self.keys, self.token, self.version, contents.idle_ms), *riders], True)
 
     def listing(self, contents: Contents) -> list[Command]:
         """What to send, if anything, to keep the session listed under its user for as long as it lasts."""

@@ -101,7 +101,9 @@ class RequestScope:
             raise self.failure
         cookie = yield from self._settling(response)
         self.merges = True  # For a streaming body, which runs after this.
-        yield from self.leaving()
+        self.closed = True
+        if self.riders or (self.store.record is not None and self.store.record.locked):
+            yield from self.leaving()
         return cookie
 
     def _settling(self, response: HttpResponseBase) -> Op[Cookie]:
@@ -155,7 +157,7 @@ class RequestScope:
         if record is None or record.data is None or record.contents is None:
             return Cookie.LEAVE
         try:
-            current = yield from record.finish(record.contents, self._take_riders())
+            current = (yield from record.finish(record.contents, self._take_riders()))[0]
         except RedisUnavailable:
             current = False
         # A key made during this request is saved already, and is lost unless the cookie carries it.

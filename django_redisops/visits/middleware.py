@@ -64,7 +64,7 @@ def _noting(request: HttpRequest) -> Op[None]:
         now = time.time()
         if not user_id or not _noted().is_first(user_id, now):
             return
-        push = queue.push_command([user_id, now], delay=options.VISIT_DELAY, debounce=user_id)
+        push = queue.debounce_command([user_id, now], user_id, options.VISIT_DELAY)
         if scope is not None and not scope.closed:
             scope.riders.append(push)
         else:
