@@ -6,7 +6,9 @@ from django.http import HttpRequest
 from django.utils.functional import LazyObject, empty
 
 from django_redisops.core import Op, SyncCall
+from django_redisops.sessions import owners
 from django_redisops.sessions.conf import USER_ID_KEY
+from django_redisops.sessions.record import Record
 from django_redisops.sessions.store import SessionStore
 
 _own_attribute = object.__getattribute__  # Past the proxying of a lazy object.
@@ -35,7 +37,8 @@ def request_user_id(request: HttpRequest, *, may_query: bool = True) -> Op[str |
     if session is None:
         return None
     if isinstance(session, SessionStore):
-        return (yield from session.peeking_user_id())
+        known = session.known_user_id()
+        return (yield from owners.peek(known.id)) if isinstance(known, Record) else known
     if session.session_key is None or hasattr(session, "_session_cache"):
         return _read_unnoticed(session)
     if not may_query and hasattr(session, "get_model_class"):

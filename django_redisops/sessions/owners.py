@@ -42,11 +42,13 @@ def forget(session_id: str) -> None:
     _owners().pop(session_id, None)
 
 
+def remembered(session_id: str) -> str | None:
+    owner = _owners().get(session_id)
+    return owner.user_id if owner is not None and monotonic() < owner.trusted_until else None
+
+
 def peek(session_id: str) -> Op[str | None]:
     """The session's user, without its lock. Anonymous is never remembered, since a login changes it."""
-    owner = _owners().get(session_id)
-    if owner is not None and monotonic() < owner.trusted_until:
-        return owner.user_id
     user_id = yield Command("HGET", session_keys(session_id)[0], "user", repeatable=True)
     return remember(session_id, user_id.decode()).user_id if user_id else None
 

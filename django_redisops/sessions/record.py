@@ -1,7 +1,7 @@
 """One session in Redis, as one reader has seen it."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from django_redisops.conf import derived
 from django_redisops.core import INTERRUPTIONS, Command, Op, Pipeline, Script
@@ -35,15 +35,14 @@ def _lock_limits() -> tuple[bytes, bytes]:
     return b"%d" % milliseconds(options.SESSION_LOCK_LEASE), b"%d" % options.SESSION_LOCK_MAX_WAITERS
 
 
-class Contents(NamedTuple):
-    data: bytes
-    user_id: str
-    lifetime: int  # Seconds.
-    slides: bool  # Whether each read starts the lifetime afresh.
+class Contents:
+    __slots__ = ("data", "idle_ms", "lifetime", "user_id")
 
-    @property
-    def idle_ms(self) -> int:
-        return max(self.lifetime, 0) * 1000 if self.slides else 0
+    def __init__(self, data: bytes, user_id: str, lifetime: int, slides: bool) -> None:
+        self.data = data
+        self.user_id = user_id
+        self.lifetime = lifetime  # Seconds.
+        self.idle_ms = lifetime * 1000 if slides and lifetime > 0 else 0  # What each read renews it to.
 
     def script_arguments(self) -> tuple[bytes, str, int, int]:
         return self.data, self.user_id, max(self.lifetime, 0) * 1000, self.idle_ms

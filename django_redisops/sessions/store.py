@@ -1,11 +1,14 @@
 """The session engine."""
 
+import json
 import logging
 from collections.abc import Sequence
 from datetime import datetime
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from django.contrib.sessions.backends.base import VALID_KEY_CHARS, CreateError, SessionBase
+from django.core.signing import JSONSerializer
 from django.utils.crypto import get_random_string
 
 from django_redisops.core import INTERRUPTIONS, Command, Op, Pipeline, arun, run
@@ -18,6 +21,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_scan_json = json.JSONDecoder().raw_decode  # `loads` less its search for spaces, which `dumps` never writes.
+
 
 class SessionStore(SessionBase):
     """On its own a store takes no lock, and a save fails unless the session is as it was read.
@@ -29,6 +34,9 @@ class SessionStore(SessionBase):
     record: Record | None = None
     _session_key: str | None
     _session_cache: dict[str, Any]
+
+    # SessionBase's getter is written in Python, and a request reads this many times.
+    session_key = property(attrgetter("_SessionBase__session_key"))
 
     def __init__(self, session_key: str | None = None) -> None:
         # As SessionBase does, less its import of the serializer for each request.
@@ -96,7 +104,9 @@ class SessionStore(SessionBase):
     def cookie_max_age(self) -> int | None:
         if self.get_expire_at_browser_close():
             return None
-        return self.get_expiry_age(expiry=self._session_cache.get("_session_expiry"))
+        return (
+            self.record.contents.lifetime if self.record and self.record.contents else self.get_expiry_age()
+        )
 
     def get_session_cookie_age(self) -> int:
         return django_options().cookie_age
@@ -136,17 +146,21 @@ class SessionStore(SessionBase):
         try:
             if type(self).encode is not SessionBase.encode:
                 return self.decode(serialized.decode())
+            if self.serializer is JSONSerializer:
+                return _scan_json(serialized.decode("latin-1"))[0]
             return self.serializer().loads(serialized)
         except Exception:  # As after a change of SESSION_SERIALIZER. Django's engines start afresh too.
             logging.getLogger("django.security.SuspiciousSession").warning("Session data corrupted")
             return {}
 
-    def peeking_user_id(self) -> Op[str | None]:
+    def known_user_id(self) -> str | Record | None:
+        """The session's user, or the record to ask if this process does not know. Nothing is loaded."""
         if (data := self.__dict__.get("_session_cache")) is not None:
             return None if (user_id := data.get(USER_ID_KEY)) is None else str(user_id)
         if (session_key := self.session_key) is None:
             return None
-        return (yield from owners.peek(self.current_record(session_key).id))
+        record = self.current_record(session_key)
+        return owners.remembered(record.id) or record
 
     def reading(self) -> Op[dict[str, Any]]:
         """The data to change, with the stored version known even if `clear()` skipped the read."""
@@ -163,9 +177,10 @@ class SessionStore(SessionBase):
             record = Record(session_key)
             yield from record.read()
             return self._deserialize(record.data)
-        yield from self._fetching(record)
+        fetching = Record.read if self.scope is None else self.scope.fetching
+        yield from fetching(record)
         if options.SESSION_FALLBACK_ENGINE and (yield from fallback.catch_up(record, self)):
-            yield from self._fetching(record)
+            yield from fetching(record)
         if record.data is None:
             self._session_key = None
             return {}
@@ -177,9 +192,6 @@ class SessionStore(SessionBase):
             else:
                 self.scope.riders += listing
         return data
-
-    def _fetching(self, record: Record) -> Op[None]:
-        return record.read() if self.scope is None else self.scope.fetching(record)
 
     def _existing(self, session_key: str) -> Op[bool]:
         if not session_key:
