@@ -49,7 +49,11 @@ def pytest_report_header():
     return f"servers: TEST_REDIS={matrix.REDIS} TEST_DATABASE={matrix.DATABASE}"
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "processes" in item.fixturenames or item.path.parent.name in {"example", "faults", "manual"}:
+            item.add_marker("slow")
     config.hook.pytest_deselected(items=[item for item in items if not matrix.concerns(item)])
     items[:] = filter(matrix.concerns, items)
 
