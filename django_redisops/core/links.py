@@ -6,6 +6,7 @@ redis-py puts between them cost about a round trip on loopback, and retry differ
 
 import asyncio
 import contextlib
+import functools
 import ssl
 from collections.abc import Callable
 from typing import Any, Self
@@ -25,11 +26,17 @@ GRACE_SECONDS = 0.02
 pack_command: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command
 
 
+@functools.cache
+def _tls_kind(library: Any, context_class: object) -> Any:
+    """redis-py shares a TLS context within a class, but one from before gevent patched `ssl` is useless."""
+    return type("SSLConnection", (library.SSLConnection,), {})
+
+
 def _new_connection(library: Any, endpoint: Endpoint, overrides: dict[str, Any]) -> Any:
     if "path" in endpoint.options:
         kind = library.UnixDomainSocketConnection
     else:
-        kind = library.SSLConnection if endpoint.tls else library.Connection
+        kind = _tls_kind(library, ssl.SSLContext) if endpoint.tls else library.Connection
         overrides["socket_keepalive"] = True
     waits = {"socket_timeout": endpoint.timeout, "socket_connect_timeout": endpoint.timeout}
     return kind(**endpoint.options | waits | overrides, protocol=2)

@@ -29,7 +29,7 @@ def perform(request):
 
 def test_a_pipeline_returns_each_error_in_its_place(perform):
     key = key_prefix() + "word"
-    replies = perform(Pipeline([Command("SET", key, "é"), Command("INCR", key), Command("GET", key)]))
+    replies = perform(Pipeline([Command("SET", key, "é"), Command("INCRBY", key, 1), Command("GET", key)]))
     assert replies[0] == b"OK"
     assert isinstance(replies[1], redis.ResponseError)
     assert replies[2] == "é".encode()
@@ -40,7 +40,7 @@ def test_an_error_is_raised_inside_the_operation():
         try:
             yield Command("NO-SUCH-COMMAND")
         except redis.ResponseError:
-            return (yield Command("ECHO", "handled"))
+            return (yield Command("PING", "handled"))
 
     assert run(operation()) == asyncio.run(arun(operation())) == b"handled"
 
