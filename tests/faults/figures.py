@@ -21,6 +21,7 @@ class Figures:
         counts = figures.counts
         counts["runs"] = 1
         counts["faults"] = len(history["fault"])
+        counts["replies dropped"] = len(history["reply dropped"])
         counts["requests"] = len(history["request"])
         counts["requests that failed or got no answer"] = sum(
             (each.status or 500) >= 500 for each in history["request"]

@@ -9,11 +9,22 @@ import time
 
 from django_redisops.core import links
 from tests.faults.forking import child
+from tests.faults.history import record
 from tests.support.proxy import LossyProxy
+
+
+class _RecordedDrop(threading.Event):
+    def clear(self):
+        super().clear()
+        record("reply dropped")
 
 
 class _Proxy(LossyProxy):
     """It outlives its node: while that is down, each connection is accepted and cut."""
+
+    def __init__(self, port):
+        super().__init__(port)
+        self._dropping = _RecordedDrop()
 
     def _accept(self):
         while True:
