@@ -34,6 +34,7 @@ EXPECTED_ERRORS = {
     "SessionConflict",
     "Hiccup",
 }
+STALLED_TRANSACTION = "idle-in-transaction timeout"  # How PostgreSQL takes a frozen process's locks away.
 
 
 class Finding(NamedTuple):
@@ -215,9 +216,12 @@ def recovery(history):
         yield Finding("recovery", "Some client had no success after the faults had ended.")
     for each in history["exited"]:
         yield Finding("recovery", f"The process {each.name} ended by itself.")
-    for text in {
-        f"{each.types[0]}: {each.text}" for each in history["error"] if EXPECTED_ERRORS.isdisjoint(each.types)
-    }:
+    unexpected = [
+        each
+        for each in history["error"]
+        if EXPECTED_ERRORS.isdisjoint(each.types) and STALLED_TRANSACTION not in each.text
+    ]
+    for text in {f"{each.types[0]}: {each.text}" for each in unexpected}:
         yield Finding("recovery", f"An unexpected error was logged: {text}")
 
 
