@@ -42,6 +42,7 @@ _claim = Script("queues/lua/claim.lua")
 _renew = Script("queues/lua/renew.lua", repeatable=True)
 _settle = Script("queues/lua/settle.lua", repeatable=True)
 _cancel = Script("queues/lua/cancel.lua")
+_tally = Script("queues/lua/tally.lua")
 _census = Script("queues/lua/census.lua", repeatable=True)
 _debounced = Script("queues/lua/debounced.lua", repeatable=True)
 
@@ -187,22 +188,21 @@ class RedisStore(Store):
         )
         return {message.number for message in messages}.difference(map(int, lost))
 
-    def _minute_key(self, minute: int) -> str:
-        return f"{key_prefix()}{{queue:{key_part(self.name)}|0}}:minute:{minute}"
+    def _minutes_key(self) -> str:
+        return f"{key_prefix()}{{queue:{key_part(self.name)}|0}}:minutes"
 
     def record(self, tally: Tally) -> None:
-        key = self._minute_key(tally.minute)
-        commands = [Command("HINCRBY", key, field, getattr(tally, field)) for field in Tally._fields[1:]]
         self.send(
-            [*commands, Command("EXPIRE", key, HISTORY_MINUTES * 60), Command("SADD", names_key(), self.name)]
+            [_tally([self._minutes_key()], HISTORY_MINUTES, *tally), Command("SADD", names_key(), self.name)]
         )
 
     def tallies(self, since_minute: int) -> list[Tally]:
-        minutes = range(since_minute, int(time.time() // 60) + 1)
-        rows = self.send(
-            [Command("HMGET", self._minute_key(at), *Tally._fields[1:], repeatable=True) for at in minutes]
-        )
-        return [Tally(at, *[int(value or 0) for value in row]) for at, row in zip(minutes, rows, strict=True)]
+        (fields,) = self.send([Command("HGETALL", self._minutes_key(), repeatable=True)])
+        stored = dict(zip(fields[::2], fields[1::2], strict=True))
+        return [
+            Tally(at, *[int(stored.get(f"{at}:{figure}".encode(), 0)) for figure in Tally._fields[1:]])
+            for at in range(since_minute, int(time.time() // 60) + 1)
+        ]
 
 
 def _arguments(envelope: Envelope) -> tuple[str, int, str, str]:
