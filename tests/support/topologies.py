@@ -89,7 +89,9 @@ def take_denials(node):
     """What the ACL has refused since the last call."""
     entries = [dict(zip(entry[::2], entry[1::2], strict=True)) for entry in ask(node, "ACL", "LOG", 100)]
     ask(node, "ACL", "LOG", "RESET")
-    return [(entry[b"reason"].decode(), entry[b"object"].decode()) for entry in entries]
+    denials = [(entry[b"reason"].decode(), entry[b"object"].decode()) for entry in entries]
+    # redis-py needs no answer to this one, and the page cannot grant it: Redis 7.0 has no such command.
+    return [denial for denial in denials if denial != ("command", "client|setinfo")]
 
 
 @dataclass
