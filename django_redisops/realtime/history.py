@@ -25,10 +25,12 @@ _ADD_AND_RETURN = (
     f"ON CONFLICT (digest) DO UPDATE SET head = {CHANNELS}.head + excluded.head RETURNING digest, head"
 )
 # One statement, so that the head and the events come from one snapshot.
+# The window leaves the data out, since MySQL and SQLite would copy all of it for each page.
 _PAGE = (
-    f"SELECT c.head, e.seq, e.name, e.data FROM {CHANNELS} c LEFT JOIN ("
-    f"SELECT seq, name, data, SUM(size) OVER (ORDER BY seq) - size AS bytes_before FROM {EVENTS}"
-    f" WHERE channel = %s AND seq > %s AND seq <= %s) e ON e.bytes_before < {PAGE_BYTES}"
+    f"SELECT c.head, e.seq, e.name, e.data FROM {CHANNELS} c LEFT JOIN {EVENTS} e"
+    " ON e.channel = %s AND e.seq > %s AND e.seq <= (SELECT MAX(seq) FROM ("
+    f"SELECT seq, SUM(size) OVER (ORDER BY seq) - size AS bytes_before FROM {EVENTS}"
+    f" WHERE channel = %s AND seq > %s AND seq <= %s) sizes WHERE bytes_before < {PAGE_BYTES})"
     " WHERE c.digest = %s ORDER BY e.seq"
 )
 
@@ -122,7 +124,7 @@ def page(using: str, digest: str, after: int) -> tuple[int, list[tuple[str, str]
     """The channel's head, and the name and data of the events that follow `after` without a gap."""
     # Pages end on round numbers, so that clients which resume from different cursors fall into step.
     last = after - after % PAGE_EVENTS + PAGE_EVENTS
-    rows = sql.fetch(using, _PAGE, [digest, after, last, digest])
+    rows = sql.fetch(using, _PAGE, [digest, after, digest, after, last, digest])
     events = [(row[2], row[3]) for expected, row in enumerate(rows, after + 1) if row[1] == expected]
     return rows[0][0] if rows else 0, events
 
