@@ -7,6 +7,7 @@ redis-py puts between them cost about a round trip on loopback, and retry differ
 import asyncio
 import contextlib
 import functools
+import os
 import ssl
 from collections.abc import Callable
 from typing import Any, Self
@@ -22,6 +23,7 @@ from django_redisops.core.sentinel import WITHOUT_SENTINEL, Reign, find_master
 CONNECTION_ERRORS = (redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse, OSError)
 # A blocked event loop runs its timers late, and perhaps before it reads a reply that came in time.
 GRACE_SECONDS = 0.02
+READ_SIZE = 65536
 
 pack_command: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command
 
@@ -56,26 +58,31 @@ class Link:
         self._connection = _new_connection(redis, endpoint, dict(self.reign.address))
         self._connection.connect()
         self._socket = self._connection._sock
+        # A socket with a timeout polls before each call. Its descriptor, which never blocks, needs no poll.
+        self._descriptor = None if endpoint.tls or os.name != "posix" else self._socket.fileno()
         self._timeout = endpoint.timeout
         self._reader = _new_reader()
-        self._buffer = bytearray(65536)
 
     def converse(self, request: bytes, count: int, timeout: float) -> list[Any]:
         if timeout != self._timeout:
             self._timeout = timeout
             self._socket.settimeout(timeout)
+        if request and self._descriptor is not None:
+            try:  # noqa: SIM105  (`suppress` would cost what this saves)
+                request = request[os.write(self._descriptor, request) :]
+            except BlockingIOError:
+                pass
         if request:
             self._socket.sendall(request)
         replies, reader = [], self._reader
-        while count:
-            if (reply := reader.gets()) is not False:
+        while True:
+            while (reply := reader.gets()) is not False:
                 replies.append(reply)
-                count -= 1
-            elif size := self._socket.recv_into(self._buffer):
-                reader.feed(self._buffer, 0, size)
-            else:
+                if len(replies) == count:
+                    return replies
+            if not (data := self._socket.recv(READ_SIZE)):
                 raise redis.ConnectionError
-        return replies
+            reader.feed(data)
 
     def is_open(self) -> bool:
         with contextlib.suppress(*CONNECTION_ERRORS):

@@ -57,7 +57,7 @@ def set_cookie(response: HttpResponseBase, value: str, max_age: int | None) -> N
     cookie = _Cookie.__new__(_Cookie)
     dict.update(cookie, items)
     cookie.__dict__.update(state, _value=value, _coded_value=coded)
-    response.cookies[state["_key"]] = cookie
+    dict.__setitem__(response.cookies, state["_key"], cookie)
 
 
 def delete_cookie(response: HttpResponseBase) -> None:

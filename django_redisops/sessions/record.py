@@ -5,7 +5,6 @@ from typing import Any
 
 from django_redisops.conf import derived
 from django_redisops.core import INTERRUPTIONS, Command, Op, Pipeline, Script
-from django_redisops.core.keys import digest
 from django_redisops.exceptions import LockTimeout, SessionConflict
 from django_redisops.locks.line import (
     LINE_IS_FULL,
@@ -17,7 +16,7 @@ from django_redisops.locks.line import (
 )
 from django_redisops.sessions import owners
 from django_redisops.sessions.conf import options
-from django_redisops.sessions.keys import session_keys
+from django_redisops.sessions.keys import id_of, session_keys
 
 LOAD = Script("sessions/lua/load.lua", repeatable=True)
 READ = Script("sessions/lua/read.lua", repeatable=True)
@@ -55,6 +54,7 @@ class Record:
         "data",
         "had_copy",
         "id",
+        "idle_ms",
         "keys",
         "locked",
         "superseded",
@@ -64,12 +64,13 @@ class Record:
 
     def __init__(self, cookie: str) -> None:
         self.cookie = cookie
-        self.id = digest(cookie)
+        self.id = id_of(cookie)
         self.keys = session_keys(self.id)
         self.token = new_token()
         self.locked = False
         self.data: bytes | None = None  # None until it is read, and if there is no such session.
         self.contents: Contents | None = None  # The same, with what follows from it.
+        self.idle_ms = 0  # What reads renew it to, as stored.
         self.version: bytes | str = ""
         # Another request replaced or ended the session just now, and decides what the cookie becomes.
         self.superseded = False
@@ -101,7 +102,7 @@ class Record:
 
     def _accept(self, reply: Any) -> None:
         if isinstance(reply, list):
-            self.data, self.version = reply
+            self.data, self.version, self.idle_ms = reply[0], reply[1], int(reply[2])
         else:
             self.data, self.version, self.superseded = None, "", reply == b"moved"
             owners.forget(self.id)
@@ -119,11 +120,13 @@ class Record:
         if not replies[0]:
             return False
         self.contents, self.data, self.version = contents, contents.data, version
+        self.idle_ms = contents.idle_ms
         return True
 
     def finish(self, contents: Contents, riders: Sequence[Command] = ()) -> Op[list[Any]]:
         """Release with nothing to save. The first reply says whether the session is still as it was read."""
-        return self._send([FINISH(self.keys, self.token, self.version, contents.idle_ms), *riders], True)
+        new_idle = () if contents.idle_ms == self.idle_ms else (contents.idle_ms,)
+        return self._send([FINISH(self.keys, self.token, self.version, *new_idle), *riders], True)
 
     def listing(self, contents: Contents) -> list[Command]:
         """What to send, if anything, to keep the session listed under its user for as long as it lasts."""

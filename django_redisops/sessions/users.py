@@ -8,10 +8,9 @@ from django.contrib.sessions.backends.base import SessionBase
 from django.utils import timezone
 
 from django_redisops.core import Command, Op, Pipeline, arun, raise_first_error, run
-from django_redisops.core.keys import digest
 from django_redisops.sessions import fallback, owners
 from django_redisops.sessions.conf import options
-from django_redisops.sessions.keys import session_keys, user_sessions_key
+from django_redisops.sessions.keys import id_of, session_keys, user_sessions_key
 from django_redisops.sessions.record import DELETE
 
 
@@ -21,7 +20,7 @@ class SessionInfo:
     expires_at: datetime
 
     def is_current(self, session: SessionBase) -> bool:
-        return session.session_key is not None and digest(session.session_key) == self.id
+        return session.session_key is not None and id_of(session.session_key) == self.id
 
 
 def sessions_for(user: Any) -> list[SessionInfo]:

@@ -1,7 +1,6 @@
 """The clients. Each is a thread tied to one web server, so that a frozen server holds up only its own."""
 
 import contextlib
-import hashlib
 import http.client
 import itertools
 import json
@@ -12,6 +11,7 @@ from http.cookies import SimpleCookie
 from urllib.parse import urlencode
 
 from django_redisops import realtime
+from django_redisops.sessions.keys import id_of
 from tests.faults import terms
 from tests.faults.history import record
 
@@ -39,7 +39,7 @@ class Client:
             response.read()
         issued = cookies["sessionid"].value if "sessionid" in cookies else ""
         if session := cookie or issued:
-            tag = hashlib.sha256(session.encode()).hexdigest()[:32]
+            tag = id_of(session)
         record("request", action=action, op=op, sent=sent, status=status, tag=tag, server=self.server)
         return status, issued
 

@@ -5,9 +5,8 @@ import pytest
 from django.db import connections
 from django.test import Client
 
-from django_redisops.core.keys import digest
 from django_redisops.sessions import SessionStore
-from django_redisops.sessions.keys import session_keys
+from django_redisops.sessions.keys import id_of, session_keys
 from tests.support.waiting import eventually
 
 
@@ -64,7 +63,7 @@ class Browser:
 
     @property
     def keys(self):
-        return session_keys(digest(self.cookie))
+        return session_keys(id_of(self.cookie))
 
     @property
     def stored(self):

@@ -5,7 +5,6 @@ from django.contrib import auth
 from django.contrib.auth.models import User
 from django.test import Client
 
-from django_redisops.core.keys import digest
 from django_redisops.sessions import (
     SessionStore,
     aend_sessions,
@@ -14,7 +13,7 @@ from django_redisops.sessions import (
     owners,
     sessions_for,
 )
-from django_redisops.sessions.keys import user_sessions_key
+from django_redisops.sessions.keys import id_of, user_sessions_key
 from tests.sessions.actions import increment, put, read
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -164,7 +163,7 @@ def test_a_session_kept_alive_by_reading_stays_listed(user, raw_redis, monkeypat
 def test_every_read_that_renews_a_session_keeps_it_listed(browser, user, way):
     browser.cookie = browser.request(log_in(user)).cookies["sessionid"].value
     browser.redis.delete(user_sessions_key(str(user.pk)))
-    owners.forget(digest(browser.cookie))
+    owners.forget(id_of(browser.cookie))
     if way == "standalone":
         SessionStore(browser.cookie).load()
     else:

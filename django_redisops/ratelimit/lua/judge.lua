@@ -17,19 +17,22 @@ local function count_refusal(budget)
   if redis.call('ZCARD', tally) > 256 then redis.call('ZREMRANGEBYRANK', tally, 0, -129) end
 end
 
--- Most calls are one more hit on a single fixed window that is already open.
+-- Most calls are one hit on a single fixed window.
 if claims == 1 and tally then
-  local count, _, cost, _, field = struct.unpack(CLAIM, ARGV[1])
-  local state = cost == 1 and string.byte(field) == FIXED and redis.call('HGET', KEYS[1], field)
-  if state then
-    local ends, used = struct.unpack('>dd', state)
-    if now < ends and used < count then
-      redis.call('HSET', KEYS[1], field, struct.pack('>dd', ends, used + 1))
-      return struct.pack('>i8i8i8i8', now, count - used - 1, 0, ends)
-    elseif now < ends then
+  local count, period, cost, _, field = struct.unpack(CLAIM, ARGV[1])
+  if cost == 1 and count > 0 and string.byte(field) == FIXED then
+    local state, ends, used = redis.call('HGET', KEYS[1], field), 0, 0
+    if state then ends, used = struct.unpack('>dd', state) end
+    if ends <= now then ends, used = now - now % period + period, 0 end
+    if used >= count then
       count_refusal(KEYS[1])
       return struct.pack('>i8i8i8i8', now, 0, ends - now, ends)
     end
+    redis.call('HSET', KEYS[1], field, struct.pack('>dd', ends, used + 1))
+    if used == 0 and redis.call('PEXPIRETIME', KEYS[1]) < ends then
+      redis.call('PEXPIREAT', KEYS[1], string.format('%d', ends))
+    end
+    return struct.pack('>i8i8i8i8', now, count - used - 1, 0, ends)
   end
 end
 

@@ -1,16 +1,16 @@
 #!lua
 -- KEYS: session, lock, waiters
 -- ARGV: token, lease (ms), wait (ms), most waiters
--- Returns {data, version} with the lock held; 'gone' or 'moved' with no lock made; or, while the lock
+-- Returns {data, version, idle} with the lock held; 'gone' or 'moved' with no lock made; or, while the lock
 -- is taken, the milliseconds to sleep, or LINE_IS_FULL.
 --#include locks/lua/line.lua
 
 local LINE_IS_FULL, PATIENCE_MS_PER_WAITER, BURST_FACTOR = -1, 30, 4
 
-local session = redis.call('HMGET', KEYS[1], 'data', 'version', 'idle', 'moved')
+local session = redis.call('HMGET', KEYS[1], 'data', 'version', 'idle')
 if not session[1] then
   release(KEYS[2], KEYS[3], ARGV[1])
-  return session[4] and 'moved' or 'gone'
+  return redis.call('HEXISTS', KEYS[1], 'moved') == 1 and 'moved' or 'gone'
 end
 local left = acquire(KEYS[2], KEYS[3], ARGV[1], ARGV[2], ARGV[3])
 if left then
@@ -24,4 +24,4 @@ if left then
   return LINE_IS_FULL
 end
 if session[3] ~= '0' then redis.call('PEXPIRE', KEYS[1], session[3]) end
-return {session[1], session[2]}
+return session
