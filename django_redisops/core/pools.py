@@ -39,8 +39,6 @@ class Request:
 
 
 def _pack(requests: Sequence[Request]) -> bytes:
-    if len(requests) == 1:
-        return pack_command(requests[0].args)
     return b"".join([pack_command(request.args) for request in requests])
 
 
@@ -66,7 +64,8 @@ class Pool:
 
     def exchange(self, requests: Sequence[Request], block: float = 0) -> list[Any]:
         """Send the requests together and read their replies. Error replies come back as values."""
-        packed, timeout, permits = _pack(requests), self.endpoint.timeout, self.permits
+        packed = pack_command(requests[0].args) if len(requests) == 1 else _pack(requests)
+        timeout, permits = self.endpoint.timeout, self.permits
         if permits is not None:
             try:
                 permits.get(True, timeout)

@@ -42,7 +42,7 @@ class SessionMiddleware(DjangoSessionMiddleware):
         try:
             return self.process_response(request, self._open(request) or self.get_response(request))  # type: ignore[arg-type]
         finally:
-            if (scope := request.__dict__.get(_SCOPE)) is not None and not scope.closed:
+            if (scope := getattr(request, _SCOPE, None)) is not None and not scope.closed:
                 run(scope.leaving())
 
     async def __acall__(self, request: HttpRequest) -> HttpResponseBase:
@@ -53,11 +53,11 @@ class SessionMiddleware(DjangoSessionMiddleware):
                 return await sync_to_async(self.process_response)(request, response)
             return await arun(self._responding(request, response))
         finally:
-            if (scope := request.__dict__.get(_SCOPE)) is not None and not scope.closed:
+            if (scope := getattr(request, _SCOPE, None)) is not None and not scope.closed:
                 await arun(scope.leaving())
 
     def _open(self, request: HttpRequest) -> HttpResponse | None:
-        request.__dict__[_SCOPE] = None
+        setattr(request, _SCOPE, None)
         try:
             refusal: HttpResponse | None = self.process_request(request)  # type: ignore[func-returns-value]
         except TemporarilyUnavailable as error:
@@ -68,7 +68,7 @@ class SessionMiddleware(DjangoSessionMiddleware):
 
     def process_request(self, request: HttpRequest) -> None:
         request.session = self.SessionStore(request.COOKIES.get(django_options().cookie_name))
-        if _SCOPE in request.__dict__:  # Else a test called this alone, and nothing would release the lock.
+        if hasattr(request, _SCOPE):  # Else a test called this alone, and nothing would release the lock.
             _give_scope(request)
 
     def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
@@ -130,9 +130,9 @@ class SessionMiddleware(DjangoSessionMiddleware):
 
 
 def _give_scope(request: HttpRequest) -> None:
-    store = request.__dict__.get("session")
+    store = getattr(request, "session", None)
     if isinstance(store, SessionStore) and store.scope is None:
-        request.__dict__[_SCOPE] = RequestScope(store, request)
+        setattr(request, _SCOPE, RequestScope(store, request))
 
 
 def _failure_response(request: HttpRequest, error: TemporarilyUnavailable | SessionConflict) -> HttpResponse:

@@ -120,7 +120,7 @@ class RequestScope:
                 if store.modified:
                     raise
                 return Cookie.LEAVE
-        data = store.__dict__.get("_session_cache")
+        data = getattr(store, "_session_cache", None)
         logged_in = data is not None and USER_ID_KEY in data
 
         if self.superseded and not logged_in:  # A fresh login stands on its own.

@@ -12,7 +12,7 @@ from django.core.signing import JSONSerializer
 from django.utils.crypto import get_random_string
 
 from django_redisops.core import INTERRUPTIONS, Command, Op, Pipeline, arun, run
-from django_redisops.sessions import fallback, owners
+from django_redisops.sessions import fallback
 from django_redisops.sessions.conf import USER_ID_KEY, django_options, options
 from django_redisops.sessions.record import Contents, Record, session_conflict
 
@@ -153,15 +153,6 @@ class SessionStore(SessionBase):
             logging.getLogger("django.security.SuspiciousSession").warning("Session data corrupted")
             return {}
 
-    def known_user_id(self) -> str | Record | None:
-        """The session's user, or the record to ask if this process does not know. Nothing is loaded."""
-        if (data := self.__dict__.get("_session_cache")) is not None:
-            return None if (user_id := data.get(USER_ID_KEY)) is None else str(user_id)
-        if (session_key := self.session_key) is None:
-            return None
-        record = self.current_record(session_key)
-        return owners.remembered(record.id) or record
-
     def reading(self) -> Op[dict[str, Any]]:
         """The data to change, with the stored version known even if `clear()` skipped the read."""
         if self.session_key is not None and not self.current_record(self.session_key).version:
@@ -172,7 +163,7 @@ class SessionStore(SessionBase):
         if (session_key := self.session_key) is None:
             return {}
         record = self.current_record(session_key)
-        if record.version and "_session_cache" in self.__dict__:
+        if record.version and hasattr(self, "_session_cache"):
             # A second look must not pass the cached data off as that of the newest version.
             record = Record(session_key)
             yield from record.read()

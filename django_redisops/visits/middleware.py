@@ -1,3 +1,4 @@
+import contextlib
 import time
 from collections.abc import Callable
 from typing import Any
@@ -6,9 +7,10 @@ from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.http import HttpRequest
 
 from django_redisops.conf import derived
-from django_redisops.core import Op, Pipeline, arun, run
+from django_redisops.core import Command, Op, Pipeline, arun, run
 from django_redisops.exceptions import RedisUnavailable
-from django_redisops.sessions.identity import request_user_id
+from django_redisops.sessions.identity import find_user_id
+from django_redisops.sessions.scope import RequestScope
 from django_redisops.visits.conf import options
 from django_redisops.visits.pending import queue
 
@@ -27,12 +29,14 @@ class LastVisitMiddleware:
         if self._is_async:
             return self._acall(request)
         response = self.get_response(request)
-        run(_noting(request))
+        if (unfinished := _note(request)) is not None:
+            run(unfinished)
         return response
 
     async def _acall(self, request: HttpRequest) -> Any:
         response = await self.get_response(request)
-        await arun(_noting(request))
+        if (unfinished := _note(request)) is not None:
+            await arun(unfinished)
         return response
 
 
@@ -55,19 +59,30 @@ class _ThisSecond:
 _noted = derived(_ThisSecond)
 
 
-def _noting(request: HttpRequest) -> Op[None]:
-    scope = getattr(request.__dict__.get("session"), "scope", None)
+def _note(request: HttpRequest) -> Op[None] | None:
+    """Usually the visit rides on the session's last round trip. Otherwise, returns what is left to do."""
+    scope = getattr(getattr(request, "session", None), "scope", None)
     if scope is not None and isinstance(scope.failure, RedisUnavailable):
-        return
-    try:
-        user_id = yield from request_user_id(request, may_query=False)
-        now = time.time()
-        if not user_id or not _noted().is_first(user_id, now):
-            return
-        push = queue.debounce_command([user_id, now], user_id, options.VISIT_DELAY)
-        if scope is not None and not scope.closed:
-            scope.riders.append(push)
-        else:
-            yield Pipeline([push])
-    except RedisUnavailable:
-        pass  # The request matters more than its visit.
+        return None
+    if (found := find_user_id(request, may_query=False)) is None:
+        return None
+    if not isinstance(found, str) or scope is None or scope.closed:
+        return _noting_slowly(found, scope)
+    scope.riders += _pushes(found)
+    return None
+
+
+def _noting_slowly(found: str | Op[str | None], scope: RequestScope | None) -> Op[None]:
+    with contextlib.suppress(RedisUnavailable):  # The request matters more than its visit.
+        if user_id := (found if isinstance(found, str) else (yield from found)):
+            if scope is None or scope.closed:
+                yield Pipeline(_pushes(user_id))
+            else:
+                scope.riders += _pushes(user_id)
+
+
+def _pushes(user_id: str) -> list[Command]:
+    now = time.time()
+    if not _noted().is_first(user_id, now):
+        return []
+    return [queue.debounce_command([user_id, now], user_id, options.VISIT_DELAY)]
