@@ -6,15 +6,19 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from django_redisops.core.commands import Command
+from django_redisops.core.pools import Request
 from django_redisops.core.server import Server, get_server
 
 
 class Pipeline:
-    """Independent commands in one round trip. The result lists each one's reply or error."""
+    """Independent commands in one round trip. The result lists each one's reply or error.
+
+    They may run out of order: a script that Redis does not know yet is sent again after the others.
+    """
 
     __slots__ = ("commands",)
 
-    def __init__(self, commands: Sequence[Command]) -> None:
+    def __init__(self, commands: Sequence[Request]) -> None:
         self.commands = commands
 
     def perform(self, server: Server | None = None) -> list[Any]:

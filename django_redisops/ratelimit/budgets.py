@@ -125,7 +125,8 @@ def decide(claims: Sequence[Claim], reply: bytes, *, enforced: bool) -> Decision
 def refund(given_back: Sequence[Claim], spent_at: int, claims: Sequence[Claim]) -> Op[bytes]:
     """Return some claims, and look at all of them afresh."""
     distinct = {(key, meter.field): meter for meter, key, _, _ in given_back}
-    commands = [_REFUND([key], meter.packed, spent_at) for (key, _), meter in distinct.items()]
+    # With their source: were Redis not to know the script, they would be sent again after the look.
+    commands = [_REFUND([key], meter.packed, spent_at).with_source() for (key, _), meter in distinct.items()]
     return raise_first_error((yield Pipeline([*commands, judge(claims, None)])))[-1]
 
 

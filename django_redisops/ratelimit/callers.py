@@ -16,7 +16,7 @@ from django_redisops.ratelimit.conf import options
 from django_redisops.ratelimit.limits import Limit
 from django_redisops.ratelimit.proxies import Address, find_client, parse_address
 from django_redisops.ratelimit.quiet import is_news
-from django_redisops.sessions.identity import request_user_id
+from django_redisops.sessions.identity import find_user_id
 
 logger = logging.getLogger("django_redisops.ratelimit")
 
@@ -45,7 +45,10 @@ def identify(limit: Limit, request: Any) -> Op[tuple[str, str] | None]:
         if value is not None and (text := str(value)).strip():
             return text, key_part(text)
         marker = "!"  # No key's text can imitate it, so nobody can drain another's stand-in budget.
-    if limit.key != "ip" and (user := (yield from request_user_id(getattr(request, "_request", request)))):
+    user = None if limit.key == "ip" else find_user_id(getattr(request, "_request", request), may_query=True)
+    if user is not None and not isinstance(user, str):
+        user = yield from user
+    if user:
         caller = f"user:{user}"
     elif (address := _client_address(request)) is not None:
         caller = _network_of(address.packed)

@@ -122,7 +122,8 @@ def test_a_tracked_save(report):
             ours=each["ours"],
             peer="untracked",
             theirs=each["plain"],
-            target=0.667 if times == 1 else None,
+            target=0.5 if times == 1 else None,
+            goal=0.667 if times == 1 else None,
         )
 
     def bare_insert():

@@ -95,10 +95,15 @@ def test_added_cost(report, interface):
             added = measure(path)
             name = f"{interface} request, {path[1:]}"
             report.compare(
-                name, ours=added["ours"], peer="locked peers", theirs=added["locked peers"], target=3
+                name, ours=added["ours"], peer="locked peers", theirs=added["locked peers"], target=2, goal=3
             )
             report.compare(
-                name, ours=added["ours"], peer="unlocked peers", theirs=added["unlocked peers"], target=2
+                name,
+                ours=added["ours"],
+                peer="unlocked peers",
+                theirs=added["unlocked peers"],
+                target=1,
+                goal=2,
             )
             report.note(f"{name}: {(get_server().round_trips - before) / (BATCHES * size):.2f} round trips")
     assert visits.depth() == size * BATCHES

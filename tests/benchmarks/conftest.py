@@ -24,8 +24,8 @@ class Report:
     def __init__(self):
         self.results = []
 
-    def compare(self, name, *, ours, peer, theirs, target=None):
-        self.results.append(Result(name, peer, ours, theirs, target))
+    def compare(self, name, *, ours, peer, theirs, target=None, goal=None):
+        self.results.append(Result(name, peer, ours, theirs, target, goal))
         _lines.append(str(self.results[-1]))
 
     def note(self, line):

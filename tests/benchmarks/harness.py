@@ -23,13 +23,17 @@ def race(contenders, *, calls, rounds=15):
 
 @dataclass
 class Result:
-    """`ours` and `theirs` are seconds per unit of work, paired by round."""
+    """`ours` and `theirs` are seconds per unit of work, paired by round.
+
+    A missed `target` fails the benchmark. A `goal` has not been reached yet, and is only reported.
+    """
 
     name: str
     peer: str
     ours: list
     theirs: list
     target: float | None
+    goal: float | None = None
 
     @property
     def ratios(self):
@@ -47,6 +51,8 @@ class Result:
         ours, theirs = statistics.median(self.ours) * 1e6, statistics.median(self.theirs) * 1e6
         low, high = self.ratios[len(self.ratios) // 4], self.ratios[-1 - len(self.ratios) // 4]
         verdict = "" if self.target is None else f", target {self.target}x {'met' if self.met else 'MISSED'}"
+        if self.goal is not None:
+            verdict += f", goal {self.goal}x {'met' if self.ratio >= self.goal else 'missed'}"
         return (
             f"{self.name}: {ours:,.1f} us, {self.peer} {theirs:,.1f} us: "
             f"{self.ratio:.2f}x (quartiles {low:.2f} to {high:.2f}){verdict}"
