@@ -45,7 +45,7 @@ class Script:
 
     def __call__(self, keys: Sequence[str], *args: Argument) -> Command:
         command = Command.__new__(Command)  # Twice as quick as passing the arguments on.
-        command.args = (b"EVALSHA", self.sha, len(keys), *keys, *args)
+        command.args = (b"EVALSHA", self.sha, b"%d" % len(keys), *keys, *args)
         command.repeatable = self.repeatable
         return command
 

@@ -7,8 +7,10 @@ redis-py puts between them cost about a round trip on loopback, and retry differ
 import asyncio
 import contextlib
 import functools
-import os
+import socket
 import ssl
+import struct
+import sys
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -24,6 +26,7 @@ CONNECTION_ERRORS = (redis.ConnectionError, redis.TimeoutError, redis.InvalidRes
 # A blocked event loop runs its timers late, and perhaps before it reads a reply that came in time.
 GRACE_SECONDS = 0.02
 READ_SIZE = 65536
+_A_MOMENT = struct.pack("ll", 0, 5000)  # A timeval: seconds and microseconds.
 
 pack_command: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command
 
@@ -58,39 +61,56 @@ class Link:
         self._connection = _new_connection(redis, endpoint, dict(self.reign.address))
         self._connection.connect()
         self._socket = self._connection._sock
-        # A socket with a timeout polls before each call. Its descriptor, which never blocks, needs no poll.
-        self._descriptor = None if endpoint.tls or os.name != "posix" else self._socket.fileno()
-        self._timeout = endpoint.timeout
         self._reader = _new_reader()
+        # Python's timeouts cost a poll before each call. So a plain socket, not TLS's or gevent's, first
+        # waits a moment in the kernel, which is nearly always enough.
+        self._is_plain = sys.platform == "linux" and type(self._socket).__module__ == "socket"
+        if self._is_plain:
+            self._socket.settimeout(None)
+            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+                self._socket.setsockopt(socket.SOL_SOCKET, option, _A_MOMENT)
 
     def converse(self, request: bytes, count: int, timeout: float) -> list[Any]:
-        if timeout != self._timeout:
-            self._timeout = timeout
-            self._socket.settimeout(timeout)
-        if request and self._descriptor is not None:
-            try:  # noqa: SIM105  (`suppress` would cost what this saves)
-                request = request[os.write(self._descriptor, request) :]
-            except BlockingIOError:
-                pass
+        sock, reader, replies = self._socket, self._reader, []
         if request:
-            self._socket.sendall(request)
-        replies, reader = [], self._reader
+            try:
+                sent = sock.send(request) if self._is_plain else 0
+            except BlockingIOError:
+                sent = 0
+            if sent < len(request):
+                self._within(timeout, sock.sendall, request[sent:])
         while True:
             while (reply := reader.gets()) is not False:
                 replies.append(reply)
                 if len(replies) == count:
                     return replies
-            if not (data := self._socket.recv(READ_SIZE)):
+            try:
+                data = sock.recv(READ_SIZE) if self._is_plain else None
+            except BlockingIOError:
+                data = None
+            if not (data := self._within(timeout, sock.recv, READ_SIZE) if data is None else data):
                 raise redis.ConnectionError
             reader.feed(data)
 
+    def _within(self, timeout: float, call: Callable[[Any], Any], argument: object) -> Any:
+        if timeout != self._socket.gettimeout():
+            self._socket.settimeout(timeout)
+        try:
+            return call(argument)
+        finally:
+            if self._is_plain:
+                self._socket.settimeout(None)
+
     def is_open(self) -> bool:
-        with contextlib.suppress(*CONNECTION_ERRORS):
+        with contextlib.suppress(OSError):
             try:
-                self.converse(b"", 1, 0)
+                if self._is_plain:
+                    self._socket.recv(1, socket.MSG_DONTWAIT)
+                else:
+                    self._within(0, self._socket.recv, 1)
             except (BlockingIOError, ssl.SSLWantReadError):
                 return True
-        return False
+        return False  # An idle link has nothing to read but its end.
 
     def close(self) -> None:
         self._connection.disconnect()

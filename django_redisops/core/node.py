@@ -65,7 +65,10 @@ class Node:
 
     def send(self, commands: Sequence[Request], block: float = 0) -> list[Any]:
         """One round trip. A command's own error is returned in place of its reply."""
-        self.admit()
+        if self.breaker.outage:
+            self.admit()
+        else:
+            self.round_trips += 1
         try:
             replies = (self.blocking_pool if block else self.pool).exchange(commands, block)
         except FAILURES as error:

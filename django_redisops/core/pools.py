@@ -83,7 +83,11 @@ class Pool:
                         raise
                     reused = None
                 else:
-                    self.give_back(link)
+                    if permits is None:
+                        self.give_back(link)
+                    else:  # The permits already bound how many there are.
+                        link.used_at = monotonic()
+                        self.idle.append(link)
                     return replies
         finally:
             if permits is not None:

@@ -36,13 +36,13 @@ class Admission:
     def __call__(self, request: HttpRequest, view: Any) -> Op[HttpResponse | None]:
         """Judge the request for the middleware, at most once. The result is the refusal, if any."""
         if self._started or not options.RATE_LIMIT_ENABLED:
-            return None
+            return self.judge(request, ())
         self._started = True
         plan = middleware_plan(request, view)
         self.declared = plan.declared
         if plan.waits_for_decorator or plan.api_view:
-            return (yield from self._wait_if_needed(request, plan))
-        return (yield from self.judge(request, plan.entries))
+            return self._wait_if_needed(request, plan)
+        return self.judge(request, plan.entries)
 
     def enter(self, request: Any, plan: Plan) -> Op[HttpResponse | None]:
         """Judge for a decorator that neither the middleware nor an outer decorator could see."""

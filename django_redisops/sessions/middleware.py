@@ -89,6 +89,8 @@ class SessionMiddleware(DjangoSessionMiddleware):
         scope = store.scope or RequestScope(store, request)
         try:
             outcome = yield from scope.closing(response)
+            if scope.close():
+                yield from scope.leaving()
         except INTERRUPTIONS as error:
             yield from scope.leaving()
             if not isinstance(error, TemporarilyUnavailable | SessionConflict):

@@ -30,8 +30,8 @@ TOMBSTONE_MS = 15_000
 
 
 @derived
-def _lock_limits() -> tuple[bytes, bytes]:
-    return b"%d" % milliseconds(options.SESSION_LOCK_LEASE), b"%d" % options.SESSION_LOCK_MAX_WAITERS
+def _lease_ms() -> bytes:
+    return b"%d" % milliseconds(options.SESSION_LOCK_LEASE)
 
 
 class Contents:
@@ -77,10 +77,12 @@ class Record:
         self.had_copy = False  # In SESSION_FALLBACK_ENGINE, when it was read.
 
     def lock_and_read(self, *, shares_loop: bool) -> Op[None]:
-        token, wait, limits = self.token, options.SESSION_LOCK_WAIT, _lock_limits()
+        token, wait, lease_ms = self.token, options.SESSION_LOCK_WAIT, _lease_ms()
 
         def ask(wait_ms: int) -> Command:
-            return LOAD(self.keys, token, limits[0], wait_ms or b"0", limits[1])
+            if wait_ms:
+                return LOAD(self.keys, token, lease_ms, wait_ms, options.SESSION_LOCK_MAX_WAITERS)
+            return LOAD(self.keys, token, lease_ms)
 
         try:
             reply, waited = yield from take_turn(self.keys[1], token, ask, wait, shares_loop=shares_loop)

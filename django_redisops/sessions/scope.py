@@ -95,18 +95,12 @@ class RequestScope:
                 yield Pipeline(self._take_riders())
 
     def closing(self, response: HttpResponseBase) -> Op[Cookie]:
-        """Save and release. Raises only where a change, or the view's read, did not succeed."""
+        """Save or renew, before `leaving`. Raises only where a change, or the view's read, failed."""
         # Also if the view went on: a template's `{% if %}` swallows errors, and takes the other branch.
-        if isinstance(self.failure, TemporarilyUnavailable) or (self.failure and response.status_code >= 400):
-            raise self.failure
-        cookie = yield from self._settling(response)
-        self.merges = True  # For a streaming body, which runs after this.
-        self.closed = True
-        if self.riders or (self.store.record is not None and self.store.record.locked):
-            yield from self.leaving()
-        return cookie
-
-    def _settling(self, response: HttpResponseBase) -> Op[Cookie]:
+        if (failure := self.failure) and (
+            isinstance(failure, TemporarilyUnavailable) or response.status_code >= 400
+        ):
+            raise failure
         store = self.store
         wants_saving = store.modified or django_options().save_every_request
         if not (wants_saving or store.accessed or store.session_key is None):
@@ -164,6 +158,11 @@ class RequestScope:
         if saves and record.cookie != self.request.COOKIES.get(django_options().cookie_name):
             return Cookie.SET
         return Cookie.SET if current and not is_public(response) else Cookie.LEAVE
+
+    def close(self) -> bool:
+        """After `closing`. Returns whether `leaving` has anything to do."""
+        self.closed = self.merges = True  # A streaming body runs after this.
+        return bool(self.riders) or (self.store.record is not None and self.store.record.locked)
 
     def _take_riders(self) -> list[Command]:
         riders, self.riders = self.riders, []

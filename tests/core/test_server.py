@@ -238,3 +238,14 @@ def test_the_breaker_outlives_a_probe_that_crashes():
         breaker.record_failure("down")
     eventually(lambda: breaker.outage is None)
     assert outcomes == []
+
+
+def test_a_value_larger_than_the_sockets_buffers_travels_whole(own_redis, configure, perform):
+    configure(TIMEOUT=20)
+    value = os.urandom(30_000_000)
+    assert perform(Command("SET", "large", value)) == b"OK"
+    assert perform(Command("GET", "large")) == value
+    configure(TIMEOUT=0.3)
+    perform(Command("PING"))
+    with own_redis.frozen(), pytest.raises(RedisUnavailable, match="timed out"):
+        perform(Command("SET", "large", value))

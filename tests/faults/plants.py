@@ -53,7 +53,7 @@ def save_without_comparing_versions():
 
 @breaks("limits", "kill web", "flush redis")
 def admit_one_too_many():
-    _rewrite(budgets._JUDGE, "now < ends and used < count", "now < ends and used <= count")
+    _rewrite(budgets._JUDGE, "if used >= count then", "if used > count then")
     _rewrite(budgets._JUDGE, "elseif used + cost <= count then", "elseif used <= count then")
 
 
