@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import sys
 
 import pytest
 from django.apps import apps
@@ -11,7 +12,10 @@ from django.db import connection, transaction
 from tests.benchmarks.harness import race
 from tests.contrib import jobs
 
-pytestmark = pytest.mark.django_db(transaction=True, databases=["default", "other"])
+pytestmark = [
+    pytest.mark.django_db(transaction=True, databases=["default", "other"]),
+    pytest.mark.skipif(sys.version_info < (3, 12), reason="django-ox needs Python 3.12"),
+]
 
 OURS = "django_redisops.contrib.tasks.RedisOpsBackend"
 ROUNDS = 3
