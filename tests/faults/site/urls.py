@@ -74,6 +74,7 @@ def order(request):
     return HttpResponse()
 
 
+@ratelimit_exempt  # Else the limit would fail first, and a push would seldom meet an outage.
 def notify(request):
     notices.push({"op": request.GET["op"]}, shard_key=int(request.GET["shard"]))
     return HttpResponse()
