@@ -20,13 +20,9 @@ class _Unavailable(RedisUnavailable, redis.ConnectionError):
     """Code that was written for django-redis catches redis-py's error."""
 
 
-def _waits(endpoint: Endpoint) -> dict[str, Any]:
-    return {"socket_timeout": endpoint.timeout, "socket_connect_timeout": endpoint.timeout}
-
-
 def _options(endpoint: Endpoint) -> dict[str, Any]:
     ours = {"ssl": endpoint.tls, "protocol": 2, "retry": Retry(NoBackoff(), 0)}
-    return endpoint.options | _waits(endpoint) | ours
+    return endpoint.options | endpoint.waits | ours
 
 
 def _cluster_client(endpoint: Endpoint) -> Any:
@@ -83,7 +79,7 @@ class Client(DefaultClient):  # type: ignore[misc]
         if endpoint.sentinels:
             sentinels: Any = redis.Sentinel
             sentinel = sentinels(
-                endpoint.sentinels, sentinel_kwargs=_waits(endpoint) | endpoint.sentinel_options
+                endpoint.sentinels, sentinel_kwargs=endpoint.waits | endpoint.sentinel_options
             )
             client = sentinel.master_for(options.pop("host"), _Redis, **options)
         else:

@@ -52,6 +52,11 @@ class Endpoint:
     sentinel_options: dict[str, Any] = field(default_factory=dict)
     cluster_seeds: tuple[tuple[str, int], ...] = ()
 
+    @property
+    def waits(self) -> dict[str, Any]:
+        """The timeout, as redis-py's options."""
+        return {"socket_timeout": self.timeout, "socket_connect_timeout": self.timeout}
+
 
 def parse_endpoint(
     url: str, source: str = "The Redis URL", cache_options: Mapping[str, Any] | None = None

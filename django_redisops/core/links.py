@@ -1,10 +1,9 @@
-"""One connection to Redis, blocking or on an event loop.
+"""One connection to Redis.
 
 redis-py connects, with TLS, credentials and Sentinel; hiredis then packs and parses. The layers that
 redis-py puts between them cost about a round trip on loopback, and retry differently in each version.
 """
 
-import asyncio
 import contextlib
 import functools
 import socket
@@ -12,19 +11,17 @@ import ssl
 import struct
 import sys
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import hiredis
 import redis
-import redis.asyncio
 from redis.connection import DefaultParser
 
 from django_redisops.core.endpoint import Endpoint
-from django_redisops.core.sentinel import WITHOUT_SENTINEL, Reign, find_master
+from django_redisops.core.sentinel import WITHOUT_SENTINEL, find_master
 
 CONNECTION_ERRORS = (redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse, OSError)
-# A blocked event loop runs its timers late, and perhaps before it reads a reply that came in time.
-GRACE_SECONDS = 0.02
+WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 READ_SIZE = 65536
 _A_MOMENT = struct.pack("ll", 0, 5000)  # A timeval: seconds and microseconds.
 
@@ -32,23 +29,18 @@ pack_command: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command
 
 
 @functools.cache
-def _tls_kind(library: Any, context_class: object) -> Any:
+def _tls_kind(context_class: object) -> Any:
     """redis-py shares a TLS context within a class, but one from before gevent patched `ssl` is useless."""
-    return type("SSLConnection", (library.SSLConnection,), {})
+    return type("SSLConnection", (redis.SSLConnection,), {})
 
 
-def _new_connection(library: Any, endpoint: Endpoint, overrides: dict[str, Any]) -> Any:
-    if "path" in endpoint.options:
-        kind = library.UnixDomainSocketConnection
-    else:
-        kind = _tls_kind(library, ssl.SSLContext) if endpoint.tls else library.Connection
-        overrides["socket_keepalive"] = True
-    waits = {"socket_timeout": endpoint.timeout, "socket_connect_timeout": endpoint.timeout}
-    return kind(**endpoint.options | waits | overrides, protocol=2)
-
-
-def _new_reader() -> Any:
-    return hiredis.Reader(protocolError=redis.InvalidResponse, replyError=DefaultParser.parse_error)
+def _new_connection(endpoint: Endpoint, address: dict[str, object]) -> Any:
+    kind: Any = redis.UnixDomainSocketConnection
+    options = endpoint.options | endpoint.waits | address
+    if "path" not in options:
+        kind = _tls_kind(ssl.SSLContext) if endpoint.tls else redis.Connection
+        options["socket_keepalive"] = True
+    return kind(**options, protocol=2)
 
 
 class Link:
@@ -58,20 +50,22 @@ class Link:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.reign = find_master(endpoint) if endpoint.sentinels else WITHOUT_SENTINEL
-        self._connection = _new_connection(redis, endpoint, dict(self.reign.address))
+        self._connection = _new_connection(endpoint, self.reign.address)
         self._connection.connect()
-        self._socket = self._connection._sock
-        self._reader = _new_reader()
+        self.socket = self._connection._sock
+        self.reader: Any = hiredis.Reader(
+            protocolError=redis.InvalidResponse, replyError=DefaultParser.parse_error
+        )
         # Python's timeouts cost a poll before each call. So a plain socket, not TLS's or gevent's, first
         # waits a moment in the kernel, which is nearly always enough.
-        self._is_plain = sys.platform == "linux" and type(self._socket).__module__ == "socket"
+        self._is_plain = sys.platform == "linux" and type(self.socket).__module__ == "socket"
+        self.socket.settimeout(None)
         if self._is_plain:
-            self._socket.settimeout(None)
             for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
-                self._socket.setsockopt(socket.SOL_SOCKET, option, _A_MOMENT)
+                self.socket.setsockopt(socket.SOL_SOCKET, option, _A_MOMENT)
 
     def converse(self, request: bytes, count: int, timeout: float) -> list[Any]:
-        sock, reader, replies = self._socket, self._reader, []
+        sock, reader, replies = self.socket, self.reader, []
         if request:
             try:
                 sent = sock.send(request) if self._is_plain else 0
@@ -93,95 +87,24 @@ class Link:
             reader.feed(data)
 
     def _within(self, timeout: float, call: Callable[[Any], Any], argument: object) -> Any:
-        if timeout != self._socket.gettimeout():
-            self._socket.settimeout(timeout)
+        if timeout != self.socket.gettimeout():
+            self.socket.settimeout(timeout)
         try:
             return call(argument)
         finally:
             if self._is_plain:
-                self._socket.settimeout(None)
+                self.socket.settimeout(None)
 
     def is_open(self) -> bool:
         with contextlib.suppress(OSError):
             try:
                 if self._is_plain:
-                    self._socket.recv(1, socket.MSG_DONTWAIT)
+                    self.socket.recv(1, socket.MSG_DONTWAIT)
                 else:
-                    self._within(0, self._socket.recv, 1)
-            except (BlockingIOError, ssl.SSLWantReadError):
+                    self._within(0, self.socket.recv, 1)
+            except WOULD_BLOCK:
                 return True
         return False  # An idle link has nothing to read but its end.
 
     def close(self) -> None:
         self._connection.disconnect()
-
-
-class AsyncLink(asyncio.Protocol):
-    """The twin of `Link`."""
-
-    def __init__(self, connection: Any, reign: Reign) -> None:
-        self.reign = reign
-        self._connection = connection
-        self._transport: asyncio.Transport = connection._writer.transport
-        self._transport.set_protocol(self)
-        self._loop = asyncio.get_running_loop()
-        self._reader = _new_reader()
-        self._replies: list[Any] = []
-        self._wanted = 0
-        self._waiter: asyncio.Future[None] | None = None
-        self._timer: asyncio.TimerHandle | None = None
-
-    @classmethod
-    async def open(cls, endpoint: Endpoint) -> Self:
-        reign = await asyncio.to_thread(find_master, endpoint) if endpoint.sentinels else WITHOUT_SENTINEL
-        # redis-py's own timeout uses `wait_for`, which on Python 3.11 can swallow a cancellation.
-        connection = _new_connection(redis.asyncio, endpoint, reign.address | {"socket_timeout": None})
-        try:
-            async with asyncio.timeout(endpoint.timeout):
-                await connection.connect()
-        except BaseException:
-            connection._close()
-            raise
-        return cls(connection, reign)
-
-    async def converse(self, request: bytes, count: int, timeout: float) -> list[Any]:
-        if request and self.is_open():
-            self._transport.write(request)
-        if len(self._replies) < count:
-            if not self.is_open():
-                raise redis.ConnectionError
-            self._wanted, self._waiter = count, self._loop.create_future()
-            self._timer = self._loop.call_later(timeout, self._time_is_up, self._loop.time() + timeout)
-            try:
-                await self._waiter
-            finally:
-                self._timer.cancel()
-        replies, self._replies = self._replies[:count], self._replies[count:]
-        return replies
-
-    def is_open(self) -> bool:
-        return not self._transport.is_closing()
-
-    def close(self) -> None:
-        self._transport.abort()
-        self._connection._close()
-
-    def data_received(self, data: bytes) -> None:
-        self._reader.feed(data)
-        while (reply := self._reader.gets()) is not False:
-            self._replies.append(reply)
-        if len(self._replies) >= self._wanted and self._waiter is not None and not self._waiter.done():
-            self._waiter.set_result(None)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._fail(redis.ConnectionError())
-
-    def _time_is_up(self, due: float) -> None:
-        if (now := self._loop.time()) > due + GRACE_SECONDS:
-            self._timer = self._loop.call_later(GRACE_SECONDS, self._time_is_up, now + 1)
-        else:
-            self._fail(TimeoutError())
-
-    def _fail(self, error: Exception) -> None:
-        if self._waiter is not None and not self._waiter.done():
-            self._waiter.set_exception(error)

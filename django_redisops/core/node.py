@@ -115,10 +115,7 @@ class Node:
             for other in list(self._async_pools):
                 if other.is_closed():
                     self._async_pools.pop(other, None)
-            pools = self._async_pools[loop] = (
-                AsyncPool(self.endpoint, self.endpoint.max_connections),
-                AsyncPool(self.endpoint, UNLIMITED),
-            )
+            pools = self._async_pools[loop] = AsyncPool(self.pool), AsyncPool(self.blocking_pool)
         return pools[blocking]
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """Bounded pools of links."""
 
 import asyncio
+import contextlib
 import queue
 from collections.abc import AsyncGenerator, Sequence
 from time import monotonic
@@ -8,8 +9,9 @@ from typing import Any
 
 import redis
 
+from django_redisops.core.async_links import AsyncLink, connect
 from django_redisops.core.endpoint import Endpoint
-from django_redisops.core.links import AsyncLink, Link, pack_command
+from django_redisops.core.links import Link, pack_command
 from django_redisops.exceptions import RedisUnavailable
 
 # No server restarts this quickly, so a link that just answered needs no check before reuse.
@@ -39,6 +41,8 @@ class Request:
 
 
 def _pack(requests: Sequence[Request]) -> bytes:
+    if len(requests) == 1:
+        return pack_command(requests[0].args)
     return b"".join([pack_command(request.args) for request in requests])
 
 
@@ -64,7 +68,7 @@ class Pool:
 
     def exchange(self, requests: Sequence[Request], block: float = 0) -> list[Any]:
         """Send the requests together and read their replies. Error replies come back as values."""
-        packed = pack_command(requests[0].args) if len(requests) == 1 else _pack(requests)
+        packed = _pack(requests)
         timeout, permits = self.endpoint.timeout, self.permits
         if permits is not None:
             try:
@@ -83,11 +87,7 @@ class Pool:
                         raise
                     reused = None
                 else:
-                    if permits is None:
-                        self.give_back(link)
-                    else:  # The permits already bound how many there are.
-                        link.used_at = monotonic()
-                        self.idle.append(link)
+                    self.give_back(link)
                     return replies
         finally:
             if permits is not None:
@@ -116,15 +116,17 @@ class Pool:
 
 
 class AsyncPool:
-    """The twin of `Pool`, for one event loop. It closes its links when that loop shuts down."""
+    """The twin of `Pool`, for one event loop. It borrows that pool's idle links until the loop shuts down."""
 
-    def __init__(self, endpoint: Endpoint, size: int) -> None:
-        self.endpoint = endpoint
-        self.size = size
+    def __init__(self, lender: Pool) -> None:
+        self.lender = lender
+        self.endpoint = lender.endpoint
         self.idle: list[AsyncLink] = []
-        self.permits = asyncio.Semaphore(size)
+        self.permits = asyncio.Semaphore(lender.size)
         self.stale = False  # Any thread may set this to have the idle links closed.
-        self._closer: AsyncGenerator[None] | None = None
+        self._returner = self._returning_links()
+        with contextlib.suppress(StopIteration):  # Its first step waits for nothing.
+            self._returner.asend(None).send(None)
 
     async def exchange(self, requests: Sequence[Request], block: float = 0) -> list[Any]:
         packed, timeout = _pack(requests), self.endpoint.timeout
@@ -133,7 +135,7 @@ class AsyncPool:
                 async with asyncio.timeout(timeout):
                     await self.permits.acquire()
             except TimeoutError:
-                raise _exhausted(self.size) from None
+                raise _exhausted(self.lender.size) from None
         else:
             await self.permits.acquire()
         try:
@@ -154,19 +156,12 @@ class AsyncPool:
             self.permits.release()
 
     def reuse(self) -> AsyncLink | None:
-        if self.stale:
-            self.close()
-        while self.idle:
-            if (link := self.idle.pop()).is_open() and not link.reign.has_ended:
-                return link
-            link.close()
-        return None
+        if (own := self._take_idle()) is not None:
+            return own
+        return None if (lent := self.lender.reuse()) is None else AsyncLink(lent)
 
     async def connect(self) -> AsyncLink:
-        if self._closer is None:
-            self._closer = self._close_with_loop()
-            await anext(self._closer)
-        return await AsyncLink.open(self.endpoint)
+        return AsyncLink(await connect(self.endpoint))
 
     def give_back(self, link: AsyncLink) -> None:
         if len(self.idle) < self.endpoint.max_connections:
@@ -174,15 +169,18 @@ class AsyncPool:
         else:
             link.close()
 
-    def close(self) -> None:
-        self.stale = False
+    def _take_idle(self) -> AsyncLink | None:
         while self.idle:
-            self.idle.pop().close()
+            if (link := self.idle.pop()).is_open() and not (self.stale or link.reign.has_ended):
+                return link
+            link.close()
+        self.stale = False
+        return None
 
-    async def _close_with_loop(self) -> AsyncGenerator[None]:
+    async def _returning_links(self) -> AsyncGenerator[None]:
         # A loop finalises its suspended async generators before it closes; it offers no other hook.
         try:
             yield
         finally:
-            self.close()
-            await asyncio.sleep(0)  # A transport closes its socket on the loop's next turn.
+            while (link := self._take_idle()) is not None:
+                self.lender.give_back(link.detach())

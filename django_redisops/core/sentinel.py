@@ -68,8 +68,7 @@ def _ask(sentinels: redis.Sentinel, endpoint: Endpoint) -> dict[str, object]:
 
 @contextlib.contextmanager
 def _sentinels(endpoint: Endpoint) -> Iterator[redis.Sentinel]:
-    waits = {"socket_timeout": endpoint.timeout, "socket_connect_timeout": endpoint.timeout}
-    reaching = {**waits, **endpoint.sentinel_options, "retry": Retry(NoBackoff(), 0)}
+    reaching = {**endpoint.waits, **endpoint.sentinel_options, "retry": Retry(NoBackoff(), 0)}
     sentinels = redis.Sentinel(endpoint.sentinels, sentinel_kwargs=reaching)
     try:
         yield sentinels

@@ -249,3 +249,30 @@ def test_a_value_larger_than_the_sockets_buffers_travels_whole(own_redis, config
     perform(Command("PING"))
     with own_redis.frozen(), pytest.raises(RedisUnavailable, match="timed out"):
         perform(Command("SET", "large", value))
+
+
+def test_short_lived_event_loops_share_one_connection_with_sync_callers(own_redis):
+    ask = Command("CLIENT", "ID")
+    clients = {async_to_sync(ask.aperform)(), ask.perform(), uvloop.run(ask.aperform()), ask.perform()}
+    assert len(clients) == 1
+
+
+def test_a_connection_that_a_loop_abandoned_in_mid_call_is_not_lent_on(own_redis, raw_redis):
+    async def leave_early():
+        waiting = asyncio.create_task(Command("BLPOP", "list", 0).aperform())
+        while not raw_redis.info("clients")["blocked_clients"] and not waiting.done():
+            await asyncio.wait([waiting], timeout=0.01)
+
+    asyncio.run(leave_early())
+    eventually(lambda: not raw_redis.info("clients")["blocked_clients"])
+    assert Command("ECHO", "mine").perform() == b"mine"
+
+
+def test_each_call_on_a_connection_has_its_own_timeout(own_redis, configure, perform):
+    configure(TIMEOUT=0.3)
+    perform(Blocking(Command("PING"), 0.01))
+    assert perform(Blocking(Command("BLPOP", "nothing", 0.5), 60)) is None
+    started = time.monotonic()
+    with own_redis.frozen(), pytest.raises(RedisUnavailable, match="timed out"):
+        perform(Blocking(Command("PING"), 0.01))
+    assert time.monotonic() - started < 30

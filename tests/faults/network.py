@@ -52,9 +52,9 @@ class Network:
         """Sentinels and Clusters announce their own addresses, so this process translates them, like NAT."""
         connect = links._new_connection
 
-        def translated(library, endpoint, overrides):
-            port = (endpoint.options | overrides)["port"]
-            return connect(library, endpoint, overrides | {"port": self._ports[port]})
+        def translated(endpoint, address):
+            port = (endpoint.options | address)["port"]
+            return connect(endpoint, address | {"port": self._ports[port]})
 
         links._new_connection = translated
 
