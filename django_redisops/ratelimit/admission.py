@@ -13,7 +13,7 @@ from django_redisops.core.responses import problem, set_plain_headers, unavailab
 from django_redisops.exceptions import RedisUnavailable, TemporarilyUnavailable
 from django_redisops.ratelimit import budgets, drf
 from django_redisops.ratelimit.budgets import Claim, Decision
-from django_redisops.ratelimit.callers import identify
+from django_redisops.ratelimit.callers import UnreadableBody, identify
 from django_redisops.ratelimit.conf import options
 from django_redisops.ratelimit.limits import Limit
 from django_redisops.ratelimit.plans import Entry, Plan, middleware_plan
@@ -61,13 +61,15 @@ class Admission:
         assert plan is not None
         return self.judge(request, plan.fallback if turned_away else plan.entries)
 
-    def judge(self, request: Any, entries: Sequence[Entry]) -> Op[HttpResponse | None]:
+    def judge(
+        self, request: Any, entries: Sequence[Entry], reads_body: bool = True
+    ) -> Op[HttpResponse | None]:
         claims: list[Claim] = []
         conditional = []
         try:
             for limit, name, name_part, spread in entries:
                 meters = limit.meters or (yield from limit.meters_for(request))
-                if not meters or (found := (yield from identify(limit, request))) is None:
+                if not meters or (found := (yield from identify(limit, request, reads_body))) is None:
                     continue
                 caller, caller_part = found
                 shard = budgets.shard_of(caller_part) if spread else budgets.shards()[-1]
@@ -79,6 +81,10 @@ class Admission:
             if not claims:
                 return None
             reply = yield budgets.judge(claims, shard)
+        except UnreadableBody as error:  # It counts like a body without the field, and then gets its 400.
+            if (refusal := (yield from self.judge(request, entries, reads_body=False))) is None:
+                raise error.__cause__ or error from None
+            return refusal
         except TemporarilyUnavailable as error:
             if isinstance(error, RedisUnavailable) and all(entry.limit.fail_open for entry in entries):
                 budgets.log_failing_open(error)

@@ -31,17 +31,21 @@ _UNTRUSTED = (
 )
 
 
+class UnreadableBody(Exception):
+    """Its cause is the parser's own error."""
+
+
 def client_ip(request: HttpRequest) -> str | None:
     """The client's address, believing `X-Forwarded-For` only as far as TRUSTED_PROXIES vouch for it."""
     address = _client_address(request)
     return None if address is None else str(address)
 
 
-def identify(limit: Limit, request: Any) -> Op[tuple[str, str] | None]:
+def identify(limit: Limit, request: Any, reads_body: bool) -> Op[tuple[str, str] | None]:
     """The caller, and the same as part of a key. None if the request has nothing to tell it from others."""
     marker = ""
     if limit.key not in ("user", "ip"):
-        value = yield from _custom_key(limit.key, request)
+        value = yield from _custom_key(limit.key, request, reads_body)
         if value is not None and (text := str(value)).strip():
             return text, key_part(text)
         marker = "!"  # No key's text can imitate it, so nobody can drain another's stand-in budget.
@@ -59,7 +63,7 @@ def identify(limit: Limit, request: Any) -> Op[tuple[str, str] | None]:
     return caller, marker + key_part(caller)
 
 
-def _custom_key(key: str | Callback, request: Any) -> Op[object]:
+def _custom_key(key: str | Callback, request: Any, reads_body: bool) -> Op[object]:
     if isinstance(key, Callback):
         value = yield key(request)
         if getattr(value, "is_anonymous", False) is True:
@@ -70,7 +74,10 @@ def _custom_key(key: str | Callback, request: Any) -> Op[object]:
     if source == "header":
         value = request.headers.get(name, "").strip()
         return value and digest(value)  # It is often a credential.
-    value = request.GET.get(name) if source == "get" else (yield SyncCall(_posted, request, name))
+    if source == "get":
+        value = request.GET.get(name)
+    else:
+        value = (yield SyncCall(_posted, request, name)) if reads_body else None
     if not isinstance(value, str | int):
         return None
     # Login forms take " Alice" and "alice" for one account.
@@ -78,7 +85,10 @@ def _custom_key(key: str | Callback, request: Any) -> Op[object]:
 
 
 def _posted(request: Any, name: str) -> object:
-    data = request.POST if isinstance(request, HttpRequest) else request.data
+    try:
+        data = request.POST if isinstance(request, HttpRequest) else request.data
+    except Exception as error:
+        raise UnreadableBody from error
     return data.get(name) if isinstance(data, Mapping) else None
 
 

@@ -128,9 +128,9 @@ def test_a_limit_by_address_stops_password_guessing_before_authentication(serve,
 
 def test_a_key_from_a_json_body(serve, either_way):
     serve(a=ratelimit("1/m", key="post:name")(decorators.api_view(["POST"])(lambda request: Response({}))))
-    bodies = ['{"name": "ann"}', '{"name": "ANN"}', '{"name": "bob"}', "[]", "{"]
+    bodies = ['{"name": "ann"}', '{"name": "ANN"}', '{"name": "bob"}', "{", "{", "[]"]
     found = [Client().post("/a", body, content_type="application/json").status_code for body in bodies]
-    assert found == [200, 429, 200, 200, 400]
+    assert found == [200, 429, 200, 400, 429, 429]
 
 
 def test_an_outage_is_a_503(serve, own_redis):
