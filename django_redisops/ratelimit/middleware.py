@@ -1,29 +1,24 @@
 from collections.abc import Callable
 from typing import Any
 
-from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.http import HttpRequest, HttpResponse
 
 from django_redisops.core import arun, run
+from django_redisops.core.middleware import HybridMiddleware
 from django_redisops.exceptions import TemporarilyUnavailable
 from django_redisops.ratelimit.admission import Admission, service_unavailable
 from django_redisops.sessions.scope import SessionBusy, SessionUnavailable
 
 
-class RateLimitMiddleware:
-    sync_capable = True
-    async_capable = True
-
+class RateLimitMiddleware(HybridMiddleware):
     def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
-        self.get_response = get_response
-        self._is_async = iscoroutinefunction(get_response)
-        if self._is_async:
-            markcoroutinefunction(self)
+        super().__init__(get_response)
+        if self.is_async:
             # Django would run a sync hook in a thread.
             self.process_view = self._aprocess_view  # type: ignore[method-assign,assignment]
 
     def __call__(self, request: Any) -> Any:
-        if self._is_async:
+        if self.is_async:
             return self._acall(request)
         # The session middleware calls this too, before it makes a request wait for the lock.
         admission = request._redisops_admit = Admission()

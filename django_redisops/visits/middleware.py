@@ -1,13 +1,12 @@
 import contextlib
 import time
-from collections.abc import Callable
 from typing import Any
 
-from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.http import HttpRequest
 
 from django_redisops.conf import derived
 from django_redisops.core import Command, Op, Pipeline, arun, run
+from django_redisops.core.middleware import HybridMiddleware
 from django_redisops.exceptions import RedisUnavailable
 from django_redisops.sessions.identity import find_user_id
 from django_redisops.sessions.scope import RequestScope
@@ -15,18 +14,9 @@ from django_redisops.visits.conf import options
 from django_redisops.visits.pending import queue
 
 
-class LastVisitMiddleware:
-    sync_capable = True
-    async_capable = True
-
-    def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
-        self.get_response = get_response
-        self._is_async = iscoroutinefunction(get_response)
-        if self._is_async:
-            markcoroutinefunction(self)
-
+class LastVisitMiddleware(HybridMiddleware):
     def __call__(self, request: HttpRequest) -> Any:
-        if self._is_async:
+        if self.is_async:
             return self._acall(request)
         response = self.get_response(request)
         if (unfinished := _note(request)) is not None:
