@@ -1,4 +1,3 @@
-import copy
 import functools
 import inspect
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from django_redisops.cache.backend import RedisCache
 from django_redisops.cache.fingerprints import fingerprint, surroundings
 from django_redisops.conf import Duration, seconds_or_zero
 from django_redisops.core import key_part
+from django_redisops.core.arguments import Parameters
 from django_redisops.core.keys import digest
 
 P = ParamSpec("P")
@@ -44,7 +44,7 @@ class CachedFunction(Generic[P, R]):
             raise TypeError("@cached cannot keep a generator. Return a list.")
         functools.update_wrapper(self, function)
         self._function, self._timeout, self._key, self._alias = function, timeout, key, alias
-        self._signature = inspect.signature(function)
+        self._parameters = Parameters(function)
         self._start = f"cached:{key_part(f'{function.__module__}.{function.__qualname__}')}|"
         self._surroundings = "" if key is not None else surroundings(function)
         self._bound: tuple[object, ...] = ()
@@ -56,8 +56,8 @@ class CachedFunction(Generic[P, R]):
         """Bound like a method, so that `order.total.invalidate()` knows its order."""
         if instance is None:
             return self
-        bound = copy.copy(self)
-        bound._bound = (instance,)
+        bound = object.__new__(type(self))
+        bound.__dict__.update(self.__dict__, _bound=(instance,))
         return bound
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -92,12 +92,10 @@ class CachedFunction(Generic[P, R]):
         args = self._bound + args
         if callable(self._key):
             identity = self._key(*args, **kwargs)
+        elif self._key is None:
+            identity = list(self._parameters.bind(args, kwargs).items())
         else:
-            bound = self._signature.bind(*args, **kwargs)
-            bound.apply_defaults()
-            identity = list(bound.arguments.items())
-            if self._key is not None:
-                identity = self._key.format_map(kwargs | bound.arguments)
+            identity = self._key.format_map(kwargs | self._parameters.bind(args, kwargs))
         try:
             return self._start + digest(self._surroundings + fingerprint(identity))
         except TypeError as error:

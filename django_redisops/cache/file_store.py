@@ -15,12 +15,13 @@ from typing import NamedTuple
 from django.core.files import locks
 
 from django_redisops.cache.store import FOR_EVER, MISSING, Condition, as_step
-from django_redisops.core import SyncCall
+from django_redisops.core import SyncCall, payloads
 from django_redisops.core.keys import digest
 from django_redisops.core.private_dir import local_directory
 
 FOLDERS = 16
 SWEEPS_PER_FILL = 8
+FIRST_READ = 16384
 
 _step = as_step(SyncCall)
 
@@ -170,10 +171,21 @@ def _expiry(lifetime: int | None) -> float | None:
 
 def _read(path: str | Path, *, header_only: bool = False) -> _Entry | None:
     try:
-        with open(path, "rb") as file:
-            header = json.loads(file.readline().decode())
-            value = b"" if header_only else file.read()
-    except (FileNotFoundError, ValueError):
+        descriptor = os.open(path, os.O_RDONLY)  # A file object costs more than reading a small entry does.
+    except FileNotFoundError:
+        return None
+    try:
+        data = os.read(descriptor, FIRST_READ)
+        if len(data) == FIRST_READ and not (header_only and b"\n" in data):
+            with open(descriptor, "rb", buffering=0, closefd=False) as file:
+                file.seek(0)
+                data = file.read()
+    finally:
+        os.close(descriptor)
+    line, _, value = data.partition(b"\n")
+    try:
+        header = payloads.loads(line)
+    except ValueError:
         return None
     expired = header["expires"] is not None and header["expires"] <= time.time()
     if expired or not (header_only or len(value) == header["size"]):  # A power cut can leave a file short.

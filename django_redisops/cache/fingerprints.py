@@ -4,7 +4,7 @@ import dataclasses
 import datetime
 import inspect
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
@@ -20,11 +20,13 @@ _PRINTABLE = (Decimal, UUID, PurePath, datetime.date, datetime.time, datetime.ti
 
 def fingerprint(value: Any) -> str:
     """Raises TypeError for an object whose `repr` or pickle cannot be trusted to tell it from others."""
-    kind = value.__class__  # Not `type`: `request.user` is a proxy.
-    inner: list[Any]
     if type(value) in _PLAIN:
         return repr(value)
-    if isinstance(value, Model):
+    kind = value.__class__  # Not `type`: `request.user` is a proxy.
+    inner: Sequence[Any]
+    if kind is tuple or kind is list:  # First, since the arguments themselves come as these.
+        inner = value
+    elif isinstance(value, Model):
         if value.pk is None:
             raise TypeError(f"an unsaved {kind.__name__} has no identity")
         inner = [value._state.db or router.db_for_write(kind, instance=value), value.pk]

@@ -30,7 +30,7 @@ def _as_text(value: object) -> str:
 _encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
     None, _as_text, json.encoder.encode_basestring_ascii, None, ":", ",", False, False, False
 )
-_decode = json.JSONDecoder().decode
+_decoder = json.JSONDecoder()
 
 
 def dumps(value: object) -> str:
@@ -47,4 +47,9 @@ def dumps(value: object) -> str:
 
 
 def loads(encoded: str | bytes) -> Any:
-    return _decode(encoded if isinstance(encoded, str) else encoded.decode())
+    text = encoded if isinstance(encoded, str) else encoded.decode()
+    try:  # `decode` first searches for spaces, which takes longer than parsing a small value.
+        value, end = _decoder.scan_once(text, 0)  # type: ignore[attr-defined]
+    except StopIteration:
+        end = -1
+    return value if end == len(text) else _decoder.decode(text)

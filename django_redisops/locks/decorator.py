@@ -1,4 +1,3 @@
-import contextlib
 import functools
 import inspect
 import re
@@ -12,6 +11,7 @@ from django.urls import get_urlconf
 from django.views import View
 
 from django_redisops.conf import Duration
+from django_redisops.core.arguments import Parameters
 from django_redisops.core.responses import unavailable
 from django_redisops.exceptions import TemporarilyUnavailable
 from django_redisops.locks.lock import Lock
@@ -42,23 +42,28 @@ def locked(
         name_for = _formatter(name, function) if isinstance(name, str) else name
 
         def guarded(*args: Any, **kwargs: Any) -> Any:
-            with contextlib.ExitStack() as stack:
-                # Only around the acquire: an error from the body has to reach the view's transaction.
-                try:
-                    stack.enter_context(new_lock(name_for(*args, **kwargs)))
-                except TemporarilyUnavailable as error:
-                    return _answer_or_raise(function, args, error)
-                result = function(*args, **kwargs)
-                _refuse_unlocked_coroutine(result)
-                return result
+            entered = False
+            try:
+                with new_lock(name_for(*args, **kwargs)):
+                    entered = True
+                    result = function(*args, **kwargs)
+                    _refuse_unlocked_coroutine(result)
+                    return result
+            except TemporarilyUnavailable as error:
+                if entered:  # An error from the body has to reach the view's transaction.
+                    raise
+                return _answer_or_raise(function, args, error)
 
         async def aguarded(*args: Any, **kwargs: Any) -> Any:
-            async with contextlib.AsyncExitStack() as stack:
-                try:
-                    await stack.enter_async_context(new_lock(name_for(*args, **kwargs)))
-                except TemporarilyUnavailable as error:
-                    return _answer_or_raise(function, args, error)
-                return await function(*args, **kwargs)
+            entered = False
+            try:
+                async with new_lock(name_for(*args, **kwargs)):
+                    entered = True
+                    return await function(*args, **kwargs)
+            except TemporarilyUnavailable as error:
+                if entered:
+                    raise
+                return _answer_or_raise(function, args, error)
 
         return cast(F, functools.wraps(function)(aguarded if iscoroutinefunction(function) else guarded))
 
@@ -66,20 +71,11 @@ def locked(
 
 
 def _formatter(template: str, function: Callable[..., Any]) -> Callable[..., str]:
-    # `method_decorator` passes a bound method dressed up as the unbound one.
-    signature = inspect.signature(function, follow_wrapped=not isinstance(function, functools.partial))
-    parameters = signature.parameters
-    extra = next((name for name, found in parameters.items() if found.kind is found.VAR_KEYWORD), None)
+    parameters = Parameters(function)
     for _, field, _, _ in string.Formatter().parse(template):
-        if field is not None and not extra and re.split(r"[.\[]", field)[0] not in parameters:
+        if field is not None and not parameters.accept(re.split(r"[.\[]", field)[0]):
             raise ValueError(f"The lock name {template!r} uses {{{field}}}, which is not an argument's name.")
-
-    def name_for(*args: Any, **kwargs: Any) -> str:
-        bound = signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        return template.format_map(kwargs | bound.arguments)
-
-    return name_for
+    return lambda *args, **kwargs: template.format_map(kwargs | parameters.bind(args, kwargs))
 
 
 def _refuse_unlocked_coroutine(result: object) -> None:

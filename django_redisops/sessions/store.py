@@ -1,6 +1,5 @@
 """The session engine."""
 
-import json
 import logging
 from collections.abc import Sequence
 from datetime import datetime
@@ -11,7 +10,7 @@ from django.contrib.sessions.backends.base import VALID_KEY_CHARS, CreateError, 
 from django.core.signing import JSONSerializer
 from django.utils.crypto import get_random_string
 
-from django_redisops.core import INTERRUPTIONS, Command, Op, Pipeline, arun, run
+from django_redisops.core import INTERRUPTIONS, Command, Op, Pipeline, arun, payloads, run
 from django_redisops.sessions import fallback
 from django_redisops.sessions.conf import USER_ID_KEY, django_options, options
 from django_redisops.sessions.record import Contents, Record, session_conflict
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
     from django_redisops.sessions.scope import RequestScope
 
 T = TypeVar("T")
-
-_scan_json = json.JSONDecoder().raw_decode  # `loads` less its search for spaces, which `dumps` never writes.
 
 
 class SessionStore(SessionBase):
@@ -147,7 +144,7 @@ class SessionStore(SessionBase):
             if type(self).encode is not SessionBase.encode:
                 return self.decode(serialized.decode())
             if self.serializer is JSONSerializer:
-                return _scan_json(serialized.decode("latin-1"))[0]
+                return payloads.loads(serialized.decode("latin-1"))
             return self.serializer().loads(serialized)
         except Exception:  # As after a change of SESSION_SERIALIZER. Django's engines start afresh too.
             logging.getLogger("django.security.SuspiciousSession").warning("Session data corrupted")

@@ -181,3 +181,11 @@ print(sum(cache.add(f"k{n}", 1) for n in range(150) if cache.incr("n")))
     children = [processes.python(code) for _ in range(3)]
     assert sum(int(child.finish()) for child in children) == 150
     assert cache.get("n") == 450
+
+
+@pytest.mark.parametrize(("key_length", "size"), [(1, 16_300), (1, 1_000_000), (20_000, 1)])
+def test_long_keys_and_large_values_come_back_whole(cache, key_length, size):
+    key, value = "k" * key_length, b"\n" * size
+    cache.set(key, value)
+    assert cache.get(key) == value
+    assert cache.keys("k*") == [key]

@@ -1,0 +1,35 @@
+"""A call's arguments by name, for decorators that make a key of them."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+
+class Parameters:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        # `method_decorator` passes a bound method dressed up as the unbound one.
+        self._signature = inspect.signature(
+            function, follow_wrapped=not isinstance(function, functools.partial)
+        )
+        found = self._signature.parameters.values()
+        self._defaults = {each.name: each.default for each in found}
+        self._required = {each.name for each in found if each.default is each.empty}
+        self._are_plain = all(each.kind is each.POSITIONAL_OR_KEYWORD for each in found)
+        self._take_any_name = any(each.kind is each.VAR_KEYWORD for each in found)
+
+    def accept(self, name: str) -> bool:
+        return self._take_any_name or name in self._defaults
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Every parameter's value, in the order of the signature."""
+        if self._are_plain:  # `Signature.bind` takes a quarter as long as a round trip.
+            given = dict(zip(self._defaults, args, strict=False), **kwargs)
+            if (
+                len(given) == len(args) + len(kwargs)
+                and self._required <= given.keys() <= self._defaults.keys()
+            ):
+                return self._defaults | given
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return bound.arguments

@@ -1,0 +1,31 @@
+import inspect
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from django_redisops.core.arguments import Parameters
+
+FUNCTIONS = [
+    lambda: None,
+    lambda a, b, c=3: None,
+    lambda a=1, b=2: None,
+    lambda a, /, b=2, *, c: None,
+    lambda a, *b, **c: None,
+]
+
+
+@given(
+    st.sampled_from(FUNCTIONS),
+    st.lists(st.integers(), max_size=4).map(tuple),
+    st.dictionaries(st.sampled_from("abcd"), st.integers()),
+)
+def test_binding_agrees_with_python(function, args, kwargs):
+    try:
+        expected = inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        with pytest.raises(TypeError):
+            Parameters(function).bind(args, kwargs)
+    else:
+        expected.apply_defaults()
+        assert list(Parameters(function).bind(args, kwargs).items()) == list(expected.arguments.items())
