@@ -15,7 +15,7 @@ from django_redisops.queues.sql_store import SqlStore
 from django_redisops.queues.store import Store
 
 _peek = Script("queues/lua/peek_waiting.lua", repeatable=True)
-_withdraw = Script("queues/lua/withdraw.lua", repeatable=True)
+_remove = Script("queues/lua/remove.lua", repeatable=True)
 
 
 def peek(store: Store, shard: int, state: State, offset: int, limit: int) -> list[tuple[Message, float]]:
@@ -51,4 +51,4 @@ def withdraw(store: Store, messages: Sequence[Message]) -> None:
     for message in messages:
         assert isinstance(message.body, bytes)
         arguments += message.number, hashlib.sha1(message.body, usedforsecurity=False).hexdigest()
-    _withdraw(store.keys(messages[0].shard)[:6], *arguments).perform(store.server)
+    _remove(store.keys(messages[0].shard)[:6], *arguments).perform(store.server)

@@ -15,7 +15,7 @@ from django_redisops.core.endpoint import Secret, parse_endpoint
 from django_redisops.core.server import server_for
 from django_redisops.queues import databases, registry
 from django_redisops.queues.handlers import MAX_BATCH, Handler
-from django_redisops.queues.messages import Envelope, Push, State
+from django_redisops.queues.messages import Push, State
 from django_redisops.queues.policy import parse_policy
 from django_redisops.queues.redis_store import RedisStore
 from django_redisops.queues.routing import Router
@@ -170,8 +170,7 @@ class Queue:
 
     def debounce_command(self, payload: Any, key: str, delay: float) -> Command:
         """A debounced push to a Redis queue, not yet sent, for a pipeline. The queue has one shard."""
-        envelope = Envelope(payloads.dumps(payload), 0, int(delay * 1e6), 0, None, key, None)
-        return self._redis_store().push_command(envelope)
+        return self._redis_store().debounce_command(payloads.dumps(payload), key, int(delay * 1e6))
 
     def cancel(self, message_id: str) -> bool:
         """Delete a message that is waiting. False if it is running, dead or gone."""

@@ -1,5 +1,6 @@
 """The Redis store. Each shard has a Cluster slot of its own."""
 
+import functools
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -37,11 +38,12 @@ CHUNK_BYTES = 4 * 1024 * 1024
 LEFTOVER_SECONDS = 30
 
 _push = Script("queues/lua/push.lua")
+_debounce = Script("queues/lua/debounce.lua")
 _survey = Script("queues/lua/survey.lua", repeatable=True)
 _claim = Script("queues/lua/claim.lua")
 _renew = Script("queues/lua/renew.lua", repeatable=True)
 _settle = Script("queues/lua/settle.lua", repeatable=True)
-_cancel = Script("queues/lua/cancel.lua")
+_remove = Script("queues/lua/remove.lua")
 _tally = Script("queues/lua/tally.lua")
 _census = Script("queues/lua/census.lua", repeatable=True)
 _debounced = Script("queues/lua/debounced.lua", repeatable=True)
@@ -54,7 +56,6 @@ class RedisStore(Store):
         self.server = server
         self.dead = RedisGraveyard(self)
         self._keys: dict[int, ShardKeys] = {}
-        self._push_heads: dict[int, tuple[Any, ...]] = {}
         self._shards: tuple[list[int], float] = ([], 0.0)
         self._lease_us = int(policy.lease * 1e6)
 
@@ -71,15 +72,21 @@ class RedisStore(Store):
         found = re.fullmatch(r"([0-9]{16})-([0-9]{1,3})", message_id)
         return (int(found[1]), int(found[2])) if found else None
 
-    def _push_head(self, shard: int) -> tuple[Any, ...]:
-        if (head := self._push_heads.get(shard)) is None:
-            head = self._push_heads[shard] = _push(self.keys(shard)[:3]).args
-        return head
+    @functools.cached_property
+    def _debounce_head(self) -> tuple[Any, ...]:
+        return _debounce(self.keys(0)[:3]).args
 
-    def push_command(self, envelope: Envelope) -> Command:
-        # Sending a debounced push twice does no harm.
-        arguments = self._push_head(envelope.shard) + _arguments(envelope)
-        return Command(*arguments, repeatable=envelope.debounce is not None)
+    def debounce_command(self, body: str, key: str, delay_us: int) -> Command:
+        if key_part(key) != key:
+            return self._push_command(Envelope(body, 0, delay_us, 0, None, key, None))
+        command = Command.__new__(Command)  # Every request comes through here.
+        command.args, command.repeatable = (*self._debounce_head, b"%d" % delay_us, "w|" + key, body), True
+        return command
+
+    def _push_command(self, envelope: Envelope) -> Command:
+        command = _push(self.keys(envelope.shard)[:3], *_arguments(envelope))
+        command.repeatable = envelope.debounce is not None  # Sending a debounced push twice does no harm.
+        return command
 
     def push(self, envelope: Envelope) -> Op[str | None]:
         if self.policy.shards > 1 and (envelope.dedupe or envelope.debounce):
@@ -87,7 +94,7 @@ class RedisStore(Store):
         return self._push_one(envelope)
 
     def _push_one(self, envelope: Envelope) -> Op[str | None]:
-        (number,) = yield self.push_command(envelope)
+        (number,) = yield self._push_command(envelope)
         return self.format_id(int(number), envelope.shard) if number else None
 
     def push_many(self, envelopes: list[Envelope]) -> Op[int]:
@@ -103,14 +110,14 @@ class RedisStore(Store):
         by_shard: dict[int, list[Any]] = {}
         for envelope in envelopes:
             by_shard.setdefault(envelope.shard, []).extend(_arguments(envelope))
-        commands = [Command(*self._push_head(shard), *arguments) for shard, arguments in by_shard.items()]
+        commands = [_push(self.keys(shard)[:3], *arguments) for shard, arguments in by_shard.items()]
         return sum(len(ids) - ids.count(None) for ids in raise_first_error((yield Pipeline(commands))))
 
     def _beside_twins(self, envelopes: list[Envelope], push: Callable[[list[Envelope]], Op[T]]) -> Op[T]:
         return (yield from push_beside_twins(self, (yield from self._find_shards()), envelopes, push))
 
     def cancel(self, address: Address) -> Op[bool]:
-        return bool((yield _cancel(self.keys(address[1])[:6], address[0])))
+        return bool((yield _remove(self.keys(address[1])[:6], address[0], "")))
 
     def census(self) -> Op[Census]:
         shards = yield from self._find_shards()
@@ -179,14 +186,16 @@ class RedisStore(Store):
 
     def settle(self, done: Sequence[Message], changes: Sequence[Change], token: int) -> set[int]:
         messages = [*done, *(change.message for change in changes)]
-        arguments: list[Any] = [" ".join([f"{message.number} {message.slot or NO_SLOT}" for message in done])]
-        for message, state, delay_us, group in changes:
-            delay_us = self._lease_us if state == State.RUNNING else delay_us
-            arguments += (message.number, state.name, delay_us, group, write_header(message))
-        lost = _settle(self.keys(messages[0].shard), token, int(self.policy.ordered), *arguments).perform(
-            self.server
-        )
-        return {message.number for message in messages}.difference(map(int, lost))
+        keys, commands = self.keys(messages[0].shard), []
+        for start in range(0, max(len(done), len(changes)), CHUNK):
+            finished = [f"{each.number} {each.slot or NO_SLOT}" for each in done[start : start + CHUNK]]
+            arguments: list[Any] = [token, int(self.policy.ordered), " ".join(finished)]
+            for message, state, delay_us, group in changes[start : start + CHUNK]:
+                delay_us = self._lease_us if state == State.RUNNING else delay_us
+                arguments += (message.number, state.name, delay_us, group, write_header(message))
+            commands.append(_settle(keys, *arguments))
+        lost = [int(number) for numbers in self.send(commands) for number in numbers]
+        return {message.number for message in messages}.difference(lost)
 
     def _minutes_key(self) -> str:
         return f"{key_prefix()}{{queue:{key_part(self.name)}|0}}:minutes"

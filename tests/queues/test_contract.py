@@ -102,6 +102,33 @@ def test_debounce_keeps_the_first_due_time_and_the_newest_payload(declare):
     assert run(queue.debounced("later")) == [5]
 
 
+@pytest.mark.parametrize("store", ["redis"])
+@pytest.mark.parametrize("key", ["plain", "a {b}"])
+def test_a_debounce_command_is_a_debounced_push(declare, key):
+    queue = declare(handler=lambda payload: queue.seen.append(current_message().as_push()))
+    queue.debounce_command(1, key, 3600).perform()
+    queue.push(2, debounce=key)
+    queue.debounce_command(3, key, 0).perform()
+    assert (run_due([queue]), run_due([queue], ignore_delays=True)) == (0, 1)
+    queue.debounce_command(4, key, 0).perform()
+    run_due([queue])
+    assert queue.seen == [Push(3, debounce=key), Push(4, debounce=key)]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_batch_of_thousands_is_settled_whole_and_lets_its_follow_ups_go(declare, fails):
+    queue = declare()
+    store = queue.store_for(None)
+    queue.push_many(Push(n, debounce=n) for n in range(2100))
+    messages = store.claim(0, 2100, 1)
+    queue.push_many(Push(n, debounce=n) for n in (0, 2099))
+    assert store.claim(0, 10, 2) == []
+    outcome = ([], [Change(each, State.DEAD) for each in messages]) if fails else (messages, [])
+    assert len(store.settle(*outcome, 1)) == 2100
+    run_due([queue])
+    assert (queue.seen, queue.depth()) == ([0, 2099], 0)
+
+
 def test_a_debounced_push_during_the_run_gives_one_follow_up_that_waits(declare):
     queue = declare()
     store = queue.store_for(None)

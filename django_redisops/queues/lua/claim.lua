@@ -14,32 +14,40 @@ else
 end
 if #tickets == 0 then return {} end
 
-local expiry = string.format('%d', now_us() + ARGV[3])
-local claimed, leases, taken, room = {}, {}, 0, tonumber(ARGV[5])
-for _, ticket in ipairs(tickets) do
-  local id = string.sub(ticket, 17)
-  local stored = redis.call('HMGET', data, 'h' .. id, 'p' .. id)
-  local slot = string.match(stored[1] or '', '^%d+ %S+ %d+ (w%S+)')
-  local holders = slot and redis.call('HMGET', data, slot, run_slot(slot))
-  if slot and holders[1] == id and holders[2] then
-    if ARGV[4] == 'ordered' and #claimed > 0 then break end  -- Nothing may overtake it.
+local ids, slots, slots_at, n = {}, {}, {}, 0
+for i = 1, #tickets do ids[i] = string.sub(tickets[i], 17) end
+local headers = read_headers(ids)
+for i = 1, #ids do
+  local waits_as, key = string.match(headers[i] or '', '^%d+ %S+ %d+ (w(%S+))')
+  if key then slots[n + 1], slots[n + 2], slots_at[i], n = waits_as, 'r' .. key, n + 1, n + 2 end
+end
+local holders = call_for_all('HMGET', data, slots)
+
+local expiry, token, room = string.format('%d', now_us() + ARGV[3]), ARGV[2], tonumber(ARGV[5])
+local claimed, leases, vacated, occupied, taken, count, moved = {}, {}, {}, {}, 0, 0, 0
+for i = 1, #ids do
+  local id, at = ids[i], slots_at[i]
+  local is_waiting = at and holders[at] == id
+  if is_waiting and holders[at + 1] then
+    if ARGV[4] == 'ordered' and count > 0 then break end  -- Nothing may overtake it.
     redis.call('ZADD', parked, 0, id)
   else
-    if slot and holders[1] == id then
-      redis.call('HDEL', data, slot)
-      redis.call('HSET', data, run_slot(slot), id)
+    if is_waiting then
+      moved = moved + 1
+      vacated[moved], occupied[2 * moved - 1], occupied[2 * moved] = slots[at], slots[at + 1], id
     end
-    local n, m = #claimed, #leases
-    claimed[n + 1], claimed[n + 2], claimed[n + 3] = id, stored[1] or '', stored[2] or ''
-    leases[m + 1], leases[m + 2] = expiry, id .. ARGV[2]
-    room = room - #claimed[n + 3]
+    local payload = redis.call('HGET', data, 'p' .. id) or ''  -- One by one, since each may be huge.
+    count, room = count + 1, room - #payload
+    claimed[3 * count - 2], claimed[3 * count - 1], claimed[3 * count] = id, headers[i] or '', payload
+    leases[2 * count - 1], leases[2 * count] = expiry, id .. token
   end
-  taken = taken + 1
+  taken = i
   if room < 0 then break end
 end
+call_for_all('HDEL', data, vacated)
+call_for_all('HSET', data, occupied)
+call_for_all('ZADD', running, leases)
 -- By rank, the cost does not grow with the backlog.
 local first = redis.call('ZRANK', ready, tickets[ARGV[4] == 'lifo' and taken or 1])
 redis.call('ZREMRANGEBYRANK', ready, first, first + taken - 1)
-if #leases == 0 then return 0 end
-redis.call('ZADD', running, unpack(leases))
-return claimed
+return count > 0 and claimed or 0

@@ -17,7 +17,7 @@ for i = 2, #ARGV do
       local extra = string.match(rest, '^%d+ %d+ (.*)$')
       redis.call('HSET', data, 'h' .. id, table.concat({now, priority, 0, slot, 0, 0, extra}, ' '))
       redis.call('HDEL', data, 'g' .. id)
-      make_ready(id)
+      make_ready({id})
     else
       redis.call('HDEL', data, 'g' .. id, 'h' .. id, 'p' .. id)
     end

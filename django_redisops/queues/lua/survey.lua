@@ -8,16 +8,17 @@ local now, more, soonest = now_us(), 0, false
 for _, set in ipairs({delayed, retrying, running}) do
   local due = (ARGV[3] == '1' and set ~= running) and '+inf' or now
   local members = redis.call('ZRANGE', set, '-inf', due, 'BYSCORE', 'LIMIT', 0, ARGV[1])
-  for _, member in ipairs(members) do
-    local id = string.sub(member, 1, 16)
-    if set == running then
+  if set == running then
+    for i, member in ipairs(members) do
+      local id = string.sub(member, 1, 16)
       local place, priority, rescues, slot, rest = header(id)
       if place then
         redis.call('HSET', data, 'h' .. id, table.concat({place, priority, rescues + 1, slot, rest}, ' '))
       end
+      members[i] = id
     end
-    make_ready(id)
   end
+  make_ready(members)
   if #members > 0 then redis.call('ZREMRANGEBYRANK', set, 0, #members - 1) end
   if #members == tonumber(ARGV[1]) then more = 1 end
   local at = redis.call('ZRANGE', set, 0, 0, 'WITHSCORES')[2]
