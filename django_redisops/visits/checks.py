@@ -4,9 +4,8 @@ from typing import Any
 from django.core.checks import CheckMessage
 
 from django_redisops.core.checks import feature_check, middleware_position, needs_redis
-from django_redisops.queues import consumers
 from django_redisops.visits.middleware import LastVisitMiddleware
-from django_redisops.visits.pending import ROLE
+from django_redisops.visits.pending import ROLE, drainers
 from django_redisops.workers import Role, register_role
 
 
@@ -15,7 +14,7 @@ def visits_are_tracked() -> bool:
 
 
 def _drainers(**options: Any) -> list[Role]:
-    return [*consumers(role=ROLE)] if visits_are_tracked() else []
+    return drainers() if visits_are_tracked() else []
 
 
 register_role(ROLE, _drainers)

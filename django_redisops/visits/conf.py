@@ -28,3 +28,8 @@ class VisitOptions(Options):
 
 
 options = VisitOptions()
+
+
+def visit_field() -> Any:
+    """The field that holds the time. Its model's primary key is the user's."""
+    return options.VISIT_FIELD or apps.get_model("django_redisops", "LastVisit")._meta.get_field("at")

@@ -11,7 +11,7 @@ from django.db.models import Q, QuerySet
 from django_redisops.conf import Duration, seconds
 from django_redisops.core import Op, SyncCall, arun, run
 from django_redisops.exceptions import RedisUnavailable
-from django_redisops.visits.conf import options, user_model
+from django_redisops.visits.conf import options, user_model, visit_field
 from django_redisops.visits.pending import queue
 from django_redisops.visits.writing import as_datetime, latest_by_user
 
@@ -55,7 +55,5 @@ def _finding_last_visit(user: Any) -> Op[datetime | None]:
 
 
 def _stored(pk: Any) -> datetime | None:
-    from django_redisops.models import LastVisit
-
-    field = options.VISIT_FIELD or LastVisit._meta.get_field("at")
+    field = visit_field()
     return field.model._base_manager.filter(pk=pk).values_list(field.name, flat=True).first()

@@ -1,8 +1,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from django_redisops.queues import consumers
-from django_redisops.visits.pending import ROLE
+from django_redisops.visits.pending import drainers
 from django_redisops.workers import Role, WorkerCommand
 
 
@@ -10,4 +9,4 @@ class Command(WorkerCommand):
     help = "Write due visits to the database, in bulk."
 
     def get_roles(self, **options: Any) -> Iterable[Role]:
-        return consumers(role=ROLE)
+        return drainers()
