@@ -1,18 +1,16 @@
-"""Run the site under faults and judge what happened. See docs/faults.md."""
+"""Run the example shop under faults and judge what happened. See docs/faults.md."""
 
 import argparse
 import os
 import shutil
 import sys
-from collections import defaultdict
 
 import django
 
 os.environ["DJANGO_SETTINGS_MODULE"] = "tests.faults.site.settings"
 django.setup()
 
-from tests.faults import campaign  # noqa: E402
-from tests.faults.figures import Figures  # noqa: E402
+from tests.faults import campaign, figures  # noqa: E402
 from tests.faults.forking import exit_on_sigterm  # noqa: E402
 from tests.faults.plants import PLANTS  # noqa: E402
 from tests.faults.redis_faults import TOPOLOGIES  # noqa: E402
@@ -25,32 +23,37 @@ def seeds(options, folder):
     numbers = range(options.first, options.first + options.count)
     faults = tuple(options.fault or ALL_FAULTS)
     runs = [Run(name, seed, options.seconds, faults) for seed in numbers for name in options.topology]
-    return _report(runs, options, folder)
+    outcomes = _perform(runs, options, folder)
+    totals = {name: figures.Figures() for name in options.topology}
+    for each in outcomes:
+        totals[each.run.topology].add(each.figures)
+    print(figures.counts_table(totals), figures.recoveries_table(totals, ALL_FAULTS), sep="\n\n")
+    return not any(each.violations for each in outcomes)
 
 
 def soak(options, folder):
-    return _report(
-        [Run(name, options.first, options.seconds, ()) for name in options.topology], options, folder
-    )
+    runs = [Run(name, options.first, options.seconds, ()) for name in options.topology]
+    outcomes = _perform(runs, options, folder)
+    print(*(figures.levels_table(each.run, each.levels) for each in outcomes), sep="\n\n")
+    return not any(each.violations for each in outcomes)
 
 
-def _report(runs, options, folder):
-    totals, has_passed = defaultdict(Figures), True
-    for run, violations, figures, levels, directory in campaign.outcomes(runs, folder, options.jobs):
-        totals[run.topology].add(figures)
-        summary = f"{figures.counts['faults']} faults, {figures.counts['requests']:,} requests"
-        print(f"{run}: {f'FAILED, see {directory}' if violations else 'passed'} ({summary})", flush=True)
-        for finding in violations[:8]:
-            print(f"  {finding.promise}: {finding.text}", flush=True)
-        for name, medians in levels.items():
-            print(f"  {name:24}" + "".join(f"{median:9.1f}" for median in medians))
-        if violations:
-            has_passed = False
-        elif not options.keep:
-            shutil.rmtree(directory)
-    for name, figures in totals.items():
-        print(f"\n{name}\n{figures}")
-    return has_passed
+def _perform(runs, options, folder):
+    """Progress goes to stderr, which leaves stdout to the tables."""
+    outcomes = []
+    for outcome in campaign.outcomes(runs, folder, options.jobs):
+        outcomes.append(outcome)
+        verdict = "FAILED" if outcome.violations else "passed"
+        names = ("Faults injected", "Requests", "Orders committed")
+        summary = ", ".join(f"{outcome.figures.counts[name]:,} {name.lower()}" for name in names)
+        print(f"{outcome.run}: {verdict} ({summary})", file=sys.stderr)
+        for finding in outcome.violations[:8]:
+            print(f"  {finding.promise}: {finding.text}", file=sys.stderr)
+        if outcome.violations or options.keep:
+            print(f"  See {outcome.directory}", file=sys.stderr)
+        else:
+            shutil.rmtree(outcome.directory)
+    return outcomes
 
 
 def plants(options, folder):
@@ -79,7 +82,7 @@ def parse():
         command.set_defaults(action=action)
         command.add_argument("--seconds", type=float, default=seconds, help="Of load, in each run.")
         command.add_argument("--first", type=int, default=1, help="The first seed.")
-        command.add_argument("--jobs", type=int, default=3, help="Runs side by side.")
+        command.add_argument("--jobs", type=int, default=2, help="Runs side by side.")
         if action is plants:
             command.add_argument("--promise", nargs="+", choices=PLANTS)
             continue

@@ -16,13 +16,11 @@ from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.db import connection
 
-from django_redisops import outbox
-from django_redisops.outbox.relay import relay
-from tests.faults import checker, terms
+from tests.faults import checker, soak, terms
 from tests.faults.figures import Figures
 from tests.faults.forking import child
 from tests.faults.run import Run, perform
-from tests.faults.site.models import Account
+from tests.faults.site.models import TRIGGERS
 from tests.support.servers import private_postgres
 
 PRELOADED = (
@@ -34,6 +32,10 @@ PRELOADED = (
     "django_redisops.visits.middleware",
     "django_redisops.management.commands.redisops_outbox",
     "django_redisops.management.commands.redisops_worker",
+    "celery.apps.worker",
+    "celery.bin.celery",
+    "kombu.transport.redis",
+    "servestatic.middleware",
     "gunicorn.workers.gthread",
     "uvicorn.loops.auto",
     "uvicorn.protocols.http.auto",
@@ -52,15 +54,17 @@ class Outcome(NamedTuple):
 @contextlib.contextmanager
 def prepared():
     """Start PostgreSQL with a database for runs to copy, and yield a folder for their histories and logs."""
-    relay.LEASE_SECONDS = terms.WORKER_LEASE  # It is no setting, and ten seconds would be most of a run.
     with private_postgres("fsync=off", "max_connections=600") as address:
         with psycopg.connect(host=address["HOST"], user=address["USER"], autocommit=True) as server:
             server.execute("CREATE DATABASE blank")
         connection.settings_dict.update(address)
         call_command("migrate", run_syncdb=True, skip_checks=True, verbosity=0)
-        User.objects.bulk_create([User(pk=1, username="one"), User(pk=2, username="two")])
-        with outbox.muted():
-            Account.objects.bulk_create([Account(pk=pk) for pk in terms.ACCOUNTS])
+        call_command("loaddata", "products", skip_checks=True, verbosity=0)
+        for name in terms.SHOPPERS:
+            User.objects.create_user(name, f"{name}@example.com", terms.PASSWORD)
+        with connection.cursor() as cursor:
+            for trigger in TRIGGERS:
+                cursor.execute(trigger)
         connection.close()
         for module in PRELOADED:
             importlib.import_module(module)
@@ -99,9 +103,9 @@ def _ended(pids):
 def _judge(run, directory):
     try:
         history = perform(run, directory)
-        findings = checker.check(history)
+        findings = [*checker.check(history), *soak.flatness(history)]
         violations = [finding for finding in findings if not finding.excused]
-        outcome = Outcome(run, violations, Figures.of(history, findings), checker.levels(history), directory)
+        outcome = Outcome(run, violations, Figures.of(history, findings), soak.levels(history), directory)
     except Exception:
         outcome = Outcome(run, [checker.Finding("harness", traceback.format_exc())], Figures(), {}, directory)
     (directory / "outcome").write_bytes(pickle.dumps(outcome))

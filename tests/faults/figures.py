@@ -1,13 +1,21 @@
-"""What runs add up to: faults, operations, losses and times to recover."""
+"""What runs add up to, as the Markdown tables of docs/faults.md: faults, operations, losses, recoveries."""
 
 import statistics
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from tests.faults.checker import is_on
+from tests.faults.excuses import is_on
 from tests.faults.history import grouped
 
-ANSWERS = (200, 429)  # A refusal by a limit also shows that Redis was reached.
+ANSWERS = (200, 302, 429)  # A refusal by a limit also shows that Redis was reached.
+EXCUSED = {
+    "sessions": "cart writes lost, counting every write of a lost session",
+    "limits": "requests admitted beyond a limit",
+    "locks": "lock holders that overlapped",
+    "cache": "stale cache reads",
+    "redis-jobs": "Redis jobs lost",
+    "once": "events repeated in the stream",
+}
 
 
 @dataclass
@@ -17,25 +25,33 @@ class Figures:
 
     @classmethod
     def of(cls, history, findings):
-        figures = cls()
-        counts = figures.counts
-        counts["runs"] = 1
-        counts["faults"] = len(history["fault"])
-        counts["replies dropped"] = len(history["reply dropped"])
-        counts["requests"] = len(history["request"])
-        counts["requests that failed or got no answer"] = sum(
-            (each.status or 500) >= 500 for each in history["request"]
-        )
-        counts["session writes acknowledged"] = len(history.acknowledged("login", "session"))
-        counts["locks granted"] = len(history["lock taken"])
-        counts["orders committed"] = len(history["commit"])
-        counts["deliveries"] = len(history["delivery"])
-        counts["deliveries repeated"] = counts["deliveries"] - len(grouped(history["delivery"], "sink", "op"))
-        counts.update(f"Redis: {loss.cause}s" for loss in history["loss"])
-        counts.update(f"excused: {finding.promise}" for finding in findings if finding.excused)
-        counts["violations"] = sum(not finding.excused for finding in findings)
+        losses = Counter(loss.cause for loss in history["loss"])
+        excused = Counter(finding.promise for finding in findings if finding.excused)
+        deliveries = history["delivery"]
+        counts = {
+            "Runs": 1,
+            "Faults injected": len(history["fault"]),
+            "Wipes": losses["wipe"],
+            "Failovers, asked for or not": losses["failover"],
+            "Replies dropped": len(history["reply dropped"]),
+            "Requests": len(history["request"]),
+            "Requests with a 5xx or no answer": sum(
+                (each.status or 500) >= 500 for each in history["request"]
+            ),
+            "Logins and cart writes acknowledged": sum(each.left is not None for each in history["cart"]),
+            "Orders committed": len(grouped(history["commit"], "order")),
+            "Events committed": len(history["commit"]),
+            "Order pages followed": len(history["page opened"]),
+            "Deliveries": len(deliveries),
+            "Deliveries that were repeats": len(deliveries) - len(grouped(deliveries, "sink", "op")),
+            "Locks granted": len(history["lock taken"]),
+            "Cache writes that failed": sum(not each.is_stored for each in history["cache write"]),
+            "Last visits written": len(history["visit"]),
+            "**Violations**": len(findings) - excused.total(),
+            **{f"Excused: {text}": excused[promise] for promise, text in EXCUSED.items()},
+        }
+        figures = cls(Counter(counts))
         for fault in history["fault"]:
-            counts[f"fault: {fault.name}"] += 1
             if (recovered_at := _recovered_at(history, fault)) is not None:
                 figures.recoveries[fault.name].append(max(0, recovered_at - fault.at))
         return figures
@@ -45,34 +61,48 @@ class Figures:
         for name, seconds in other.recoveries.items():
             self.recoveries[name] += seconds
 
-    def __str__(self):
-        names = [name for name in self.counts if not name.startswith("fault: ")]
-        lines = [
-            f"  {name:40}{self.counts[name]:>8,}" for name in sorted(names, key=lambda name: ":" in name)
-        ]
-        if self.recoveries:
-            lines.append(f"  {'fault':24}{'injected':>8}   seconds to recover: median, worst")
-        for name, seconds in sorted(self.recoveries.items()):
-            times = f"{statistics.median(seconds):8.2f}{max(seconds):8.2f}"
-            lines.append(f"  {name:24}{self.counts[f'fault: {name}']:>8}{times}")
-        return "\n".join(lines)
+
+def _table(headings, rows):
+    lines = [f"| {' | '.join(cells)} |" for cells in (headings, *rows)]
+    return "\n".join([lines[0], "|---|" + "--:|" * (len(headings) - 1), *lines[1:]])
+
+
+def counts_table(totals):
+    """`totals` has the figures of each topology."""
+    names = dict.fromkeys(name for figures in totals.values() for name in figures.counts)
+    rows = [[name, *(f"{figures.counts[name]:,}" for figures in totals.values())] for name in names]
+    return _table(["In all", *map(str.title, totals)], rows)
+
+
+def recoveries_table(totals, faults):
+    def cell(seconds):
+        return f"{statistics.median(seconds):.2f} ({max(seconds):.1f})" if seconds else ""
+
+    rows = [[f"`{name}`", *(cell(each.recoveries[name]) for each in totals.values())] for name in faults]
+    return _table(["Seconds: median (worst)", *map(str.title, totals)], [row for row in rows if any(row[1:])])
+
+
+def levels_table(run, levels):
+    spans = [f"{n * run.seconds / 300:g}\N{EN DASH}{(n + 1) * run.seconds / 300:g}" for n in range(5)]
+    rows = [[name, *(f"{round(median, 1):g}" for median in medians)] for name, medians in levels.items()]
+    return _table([f"{run.topology.title()}, minutes", *spans], rows)
 
 
 def _recovered_at(history, fault):
-    """When the victim had served a request sent after the fault, or None if the load ended first."""
+    """When the victim had done new work after the fault, or None if there is no telling."""
     later = [each for each in history["request"] if each.sent > fault.at and each.status in ANSWERS]
     if hasattr(fault, "slots"):
         return min((each.at for each in later if is_on(each.tag, fault.slots)), default=None)
     if fault.name.endswith("web"):
         return min((each.at for each in later if each.server == fault.victim), default=None)
-    # For relays, workers and the database: the next order, and all before it, have reached the subscriber.
-    orders = history.acknowledged("order")
-    if (next_at := min((each.at for each in later if each.action == "order"), default=None)) is None:
+    if fault.name.endswith("drainer"):
+        return None
+    # The next change of an order, and all before it, have reached the subscriber; or the next task, Celery.
+    sink, commits = "subscriber", history["commit"]
+    if fault.name.endswith("broker"):
+        sink, commits = "Celery worker", [each[0] for each in grouped(commits, "order").values()]
+    if (next_at := min((each.at for each in commits if each.at > fault.at), default=None)) is None:
         return None
     arrivals = grouped(history["delivery"], "sink", "op")
-    times = [
-        arrivals["subscriber", each.op][0].at
-        for each in orders
-        if each.at <= next_at and arrivals["subscriber", each.op]
-    ]
-    return max(times, default=None)
+    firsts = [arrivals[sink, each.op][:1] for each in commits if each.at <= next_at]
+    return max((each.at for first in firsts for each in first), default=None)

@@ -1,4 +1,4 @@
-"""The site's processes, and the faults that strike them and their database connections."""
+"""The shop's processes, and the faults that strike them and their connections to database and broker."""
 
 import contextlib
 import os
@@ -9,6 +9,8 @@ import traceback
 
 import gunicorn.app.base
 import uvicorn
+from config.celery import app as celery_app
+from django.conf import settings
 from django.core.asgi import get_asgi_application
 from django.core.management import call_command
 from django.core.wsgi import get_wsgi_application
@@ -16,13 +18,15 @@ from django.db import connection
 
 from tests.faults.history import record
 from tests.faults.terms import WORKER_LEASE
+from tests.support.topologies import ask
 
 ROLES = {
     "web": ("gunicorn", "uvicorn"),
     "relay": ("relay-1", "relay-2"),
     "worker": ("worker-1", "worker-2"),
+    "drainer": ("drainer-1", "drainer-2"),
 }
-FAULTS = (*(f"{verb} {role}" for verb in ("kill", "freeze") for role in ROLES), "cut database")
+FAULTS = (*(f"{verb} {role}" for verb in ("kill", "freeze") for role in ROLES), "cut database", "cut broker")
 
 
 class _Gunicorn(gunicorn.app.base.BaseApplication):
@@ -38,10 +42,14 @@ class _Gunicorn(gunicorn.app.base.BaseApplication):
         return get_wsgi_application()
 
 
-def _play(name, listeners):
+def _play(name, listeners, broker):
     # Under ASGI each request has a thread of its own, so a connection cannot be kept.
     connection.settings_dict["CONN_MAX_AGE"] = 0 if name == "uvicorn" else None
+    # All but Celery's worker log in as a user that `cut broker` can lock out.
+    os.environ["CELERY_BROKER_URL"] = broker.url.replace("//", "//" if name == "celery" else "//shop:any@")
     if name == "gunicorn":
+        # It is async only, and would leave no server that runs the middlewares' sync code.
+        settings.MIDDLEWARE.remove("servestatic.middleware.ServeStaticMiddleware")
         _Gunicorn(bind=f"fd://{listeners[name].fileno()}", threads=10, control_socket_disable=True).run()
     elif name == "uvicorn":
         options = uvicorn.Config(get_asgi_application(), lifespan="off", log_config=None, access_log=False)
@@ -50,23 +58,27 @@ def _play(name, listeners):
         call_command("redisops_outbox", skip_checks=True)
     elif name in ROLES["worker"]:
         call_command("redisops_worker", concurrency=2, skip_checks=True)
-    else:
+    elif name in ROLES["drainer"]:
         call_command("redisops_drain_visits", skip_checks=True)
+    else:
+        os.environ["CELERY_SKIP_CHECKS"] = "1"
+        celery_app.worker_main(["worker", "--pool=threads", "--concurrency=2", "--without-mingle"])
 
 
 class Fleet:
     """Each member is a process group. One of each role reaches Redis through the proxies."""
 
-    def __init__(self, seed, directory, listeners, network):
+    def __init__(self, seed, directory, listeners, network, broker):
         self.random = random.Random(f"fleet {seed}")
-        self.directory, self.listeners, self.network = directory, listeners, network
+        self.directory, self.listeners, self.network, self.broker = directory, listeners, network, broker
+        ask(broker, "ACL", "SETUSER", "shop", "on", "nopass", "~*", "&*", "+@all")
         self.proxied = {self.random.choice(names) for names in ROLES.values()}
         self.pids = {}
 
     def supervise(self, faults, storm, calm, parent):
         """Run until terminated. From `storm` until `calm`, inject the faults, up to two at a time."""
         try:
-            for name in (*(name for names in ROLES.values() for name in names), "visits"):
+            for name in (*(name for names in ROLES.values() for name in names), "celery"):
                 self.start(name)
             plan = self._plan(faults)
             tracks = {self._track(plan, calm, busy): 0 for busy in [set()] for _ in range(2 if faults else 0)}
@@ -91,9 +103,10 @@ class Fleet:
             log = os.open(self.directory / f"{name}.log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
             os.dup2(log, 1)
             os.dup2(log, 2)
+            os.chdir(self.directory)  # The shop's mail goes there.
             if name in self.proxied:
                 self.network.route_through_proxies()
-            _play(name, self.listeners)
+            _play(name, self.listeners, self.broker)
         except BaseException:
             traceback.print_exc()
         finally:
@@ -133,6 +146,11 @@ class Fleet:
                 os.killpg(self.pids[name], signal.SIGSTOP)
                 yield self.random.uniform(0.4, 1.6) * WORKER_LEASE
                 os.killpg(self.pids[name], signal.SIGCONT)
+            elif role == "broker":
+                ask(self.broker, "ACL", "SETUSER", "shop", "off")
+                ask(self.broker, "CLIENT", "KILL", "USER", "shop")
+                yield self.random.uniform(0.5, 2)
+                ask(self.broker, "ACL", "SETUSER", "shop", "on")
             else:
                 _cut_database_connections()
             busy.discard(name)

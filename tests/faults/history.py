@@ -21,6 +21,11 @@ def record(kind, **fields):
     os.write(_descriptor, json.dumps({"kind": kind, "at": time.time(), **fields}).encode() + b"\n")
 
 
+def read_records(path):
+    with open(path) as lines:
+        return [json.loads(line) for line in lines if line.endswith("\n")]  # One may be half written.
+
+
 class History:
     """Records by kind, each in the order written: `history["request"]`."""
 
@@ -31,8 +36,7 @@ class History:
 
     @classmethod
     def read(cls, path):
-        with open(path) as lines:
-            return cls(map(json.loads, lines))
+        return cls(read_records(path))
 
     def __getitem__(self, kind):
         return self._by_kind[kind]

@@ -1,16 +1,21 @@
-"""Steady load without faults: samples of what the processes hold."""
+"""Steady load without faults: samples of what the processes hold, and whether that stays flat."""
 
 import os
+import statistics
 import time
 from pathlib import Path
 
 from django.db import connection
 
+from tests.faults.checker import Finding
 from tests.faults.history import History, record
 from tests.faults.redis_faults import info
 from tests.support.topologies import ask
 
 SAMPLE_SECONDS = 2
+# Growth that still counts as flat: a share, and an amount on top. Pools grow to the busiest moment so far.
+MEMORY_SLACK = (0.01, 0.5)
+COUNT_SLACK = (0.1, 3)
 
 
 def sample_until(end, path, topology):
@@ -39,3 +44,20 @@ def _process_gauges(groups):
             gauges["threads"] += len(os.listdir(process / "task"))
             gauges["open files"] += len(os.listdir(process / "fd"))
     return gauges
+
+
+def levels(history):
+    """Each gauge's median in each fifth of the run. The first fifth is for warming up."""
+    samples = history["sample"]
+    fifths = [samples[n * len(samples) // 5 : (n + 1) * len(samples) // 5] for n in range(5)]
+    names = samples[0].gauges if samples else ()
+    return {
+        name: [statistics.median(each.gauges[name] for each in fifth) for fifth in fifths] for name in names
+    }
+
+
+def flatness(history):
+    for name, (_, early, *_, late) in levels(history).items():
+        share, amount = MEMORY_SLACK if name.endswith("MB") else COUNT_SLACK
+        if late > early * (1 + share) + amount:
+            yield Finding("flat", f"{name} grew from {early:.1f} to {late:.1f}.")

@@ -3,7 +3,7 @@
 import pytest
 from redis.crc import key_slot
 
-from tests.faults import checker, terms
+from tests.faults import checker, soak, terms
 from tests.faults.history import History
 
 
@@ -11,16 +11,8 @@ def verdicts(check, *records):
     return ["excused" if each.excused else "violated" for each in check(History(records))]
 
 
-def request(action, op, sent, at, status=200, tag="t"):
-    return {
-        "kind": "request",
-        "action": action,
-        "op": op,
-        "sent": sent,
-        "at": at,
-        "status": status,
-        "tag": tag,
-    }
+def request(action, op, sent, at):
+    return {"kind": "request", "action": action, "op": op, "sent": sent, "at": at, "status": 200, "tag": "t"}
 
 
 def loss(cause, started, at, *, elsewhere=False, tag="t"):
@@ -28,42 +20,46 @@ def loss(cause, started, at, *, elsewhere=False, tag="t"):
     return {"kind": "loss", "cause": cause, "started": started, "at": at, "slots": [slot, slot]}
 
 
-def write(op, head, sent, at, status=200):
-    return request("session", op, sent, at, status), {"kind": "session read", "op": op, "head": head}
+def cart(sent, at, saw=None, left=None):
+    return {"kind": "cart", "op": str(sent), "tag": "t", "sent": sent, "at": at, "saw": saw, "left": left}
 
 
-LOGIN = request("login", "login", 0, 1)
+def add(size, sent, at):
+    return cart(sent, at, size - 1, size)
 
 
-def test_session_writes_without_an_answer_may_or_may_not_have_happened():
-    kept, dropped = write("a", "login", 2, 3, None), write("b", "a", 4, 5, 503)
-    assert verdicts(checker.sessions, LOGIN, *kept, *dropped, *write("c", "a", 6, 7)) == []
+LOGIN = cart(0, 1, left=0)
 
 
-def test_overlapping_session_writes_may_be_answered_in_either_order():
-    assert verdicts(checker.sessions, LOGIN, *write("a", "login", 2, 9), *write("b", "a", 3, 4)) == []
+def test_a_cart_may_hold_plants_whose_adding_got_no_answer():
+    assert verdicts(checker.sessions, LOGIN, add(1, 2, 3), add(4, 6, 7)) == []
+
+
+def test_overlapping_cart_writes_may_be_answered_in_either_order():
+    assert verdicts(checker.sessions, LOGIN, add(2, 3, 4), add(1, 2, 9)) == []
 
 
 def test_two_acknowledged_writes_from_one_version_are_a_lost_write():
-    assert verdicts(checker.sessions, LOGIN, *write("a", "login", 2, 4), *write("b", "login", 3, 5)) == [
-        "violated"
-    ]
+    assert verdicts(checker.sessions, LOGIN, add(1, 2, 4), add(1, 3, 5)) == ["violated"]
 
 
-@pytest.mark.parametrize(
-    ("lost", "verdict"),
-    [
-        (loss("failover", 2.5, 5), "excused"),
-        (loss("failover", 3.5, 5), "violated"),  # The replica had the write.
-        (loss("failover", 0, 1.5), "violated"),  # The write went to the new master.
-        (loss("failover", 2.5, 5, elsewhere=True), "violated"),
-        (loss("wipe", 4, 5), "violated"),  # A wipe leaves no older version.
-    ],
-)
-def test_only_a_failover_at_that_time_and_place_excuses_an_older_session(lost, verdict):
-    assert verdicts(
-        checker.sessions, LOGIN, *write("a", "login", 2, 3), *write("b", "login", 6, 7), lost
-    ) == [verdict]
+def test_an_order_holds_all_that_was_added():
+    assert verdicts(checker.sessions, LOGIN, add(1, 2, 3), add(2, 4, 5), cart(6, 7, saw=2)) == []
+    assert verdicts(checker.sessions, LOGIN, add(1, 2, 3), add(2, 4, 5), cart(6, 7, saw=1)) == ["violated"]
+
+
+ONLY_A_FAILOVER_AT_THAT_TIME_AND_PLACE = [
+    (loss("failover", 2.5, 5), "excused"),
+    (loss("failover", 3.5, 5), "violated"),  # The replica had the write.
+    (loss("failover", 0, 1.5), "violated"),  # The write went to the new master.
+    (loss("failover", 2.5, 5, elsewhere=True), "violated"),
+    (loss("wipe", 4, 5), "violated"),  # A wipe leaves no older version.
+]
+
+
+@pytest.mark.parametrize(("lost", "verdict"), ONLY_A_FAILOVER_AT_THAT_TIME_AND_PLACE)
+def test_what_excuses_an_older_cart(lost, verdict):
+    assert verdicts(checker.sessions, LOGIN, add(1, 2, 3), add(1, 6, 7), lost) == [verdict]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +72,37 @@ def test_only_a_failover_at_that_time_and_place_excuses_an_older_session(lost, v
     ],
 )
 def test_a_session_may_vanish_only_in_a_loss_between_its_login_and_the_read(lost, verdict):
-    assert verdicts(checker.sessions, LOGIN, *write("a", None, 6, 7, 401), lost) == [verdict]
+    assert verdicts(checker.sessions, LOGIN, cart(6, 7, saw=terms.GONE), lost) == [verdict]
+
+
+def replaced_then_read(value, *, is_stored=True):
+    write = {"kind": "cache write", "key": "t", "sent": 2, "at": 3, "is_stored": is_stored}
+    return write, {"kind": "cache read", "key": "t", "at": 7, "value": value}
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_a_cache_may_miss_or_have_a_later_value_but_not_an_earlier_one(is_stored):
+    for value, expected in [(None, []), (2, []), (4, []), (1, ["violated"])]:
+        assert verdicts(checker.cache, *replaced_then_read(value, is_stored=is_stored)) == expected
+
+
+@pytest.mark.parametrize(("lost", "verdict"), ONLY_A_FAILOVER_AT_THAT_TIME_AND_PLACE)
+def test_what_excuses_a_stale_cache(lost, verdict):
+    assert verdicts(checker.cache, *replaced_then_read(1), lost) == [verdict]
+
+
+def test_a_failover_may_undo_the_deletion_that_followed_a_failed_cache_write():
+    records = replaced_then_read(1, is_stored=False)
+    assert verdicts(checker.cache, *records, loss("failover", 3.5, 5)) == ["excused"]
+    assert verdicts(checker.cache, *records, loss("failover", 8, 9)) == ["violated"]
+
+
+def test_no_loss_excuses_a_visit_that_moves_back():
+    def visits(*pairs):
+        return [{"kind": "visit", "user": user, "seen": seen} for user, seen in pairs]
+
+    assert verdicts(checker.visits, *visits((1, 5), (2, 3), (1, 5), (1, 6))) == []
+    assert verdicts(checker.visits, *visits((1, 5), (1, 4)), loss("wipe", 0, 9)) == ["violated"]
 
 
 def hits(algorithm, *times):
@@ -87,7 +113,7 @@ def hits(algorithm, *times):
     ("algorithm", "within", "beyond"),
     [
         ("fixed", (1.5, 1.6, 1.7, 2.1, 2.2, 2.3), (2.1, 2.2, 2.3, 3.9)),
-        ("sliding", (1.5, 1.6, 1.7, 3.6), (1.5, 1.6, 1.7, 3.4)),
+        ("sliding", (1.5, 1.6, 1.7, 1.8, 1.9, 6.6), (1.5, 1.6, 1.7, 1.8, 1.9, 6.4)),
         ("bucket", (1.5, 1.6, 1.7, 2.2), (1.5, 1.6, 1.7, 2.0)),
     ],
 )
@@ -95,7 +121,7 @@ def test_each_algorithm_is_held_to_its_own_bound(algorithm, within, beyond):
     assert verdicts(checker.limits, *hits(algorithm, *within)) == []
     assert verdicts(checker.limits, *hits(algorithm, *beyond)) == ["violated"]
     assert verdicts(checker.limits, *hits(algorithm, *beyond), loss("wipe", 0, 1)) == ["violated"]
-    wipe = loss("wipe", beyond[2] + 0.05, beyond[2] + 0.06)
+    wipe = loss("wipe", beyond[-2] + 0.05, beyond[-2] + 0.06)
     assert verdicts(checker.limits, *hits(algorithm, *beyond), wipe) == ["excused"]
 
 
@@ -135,34 +161,51 @@ def test_no_loss_excuses_a_fence_that_falls():
     assert verdicts(checker.locks, early, late, loss("wipe", 15, 16)) == ["violated"]
 
 
-def delivered(*versions, sinks=(*terms.SQL_SINKS, *terms.LISTENERS)):
-    """Orders 1 and 2 commit, and these arrive."""
-    commits = [{"kind": "commit", "op": f"o{n}", "account": 1, "version": n} for n in (1, 2)]
-    return commits + [
-        {"kind": "delivery", "sink": sink, "op": f"o{n}", "account": 1, "version": n, "seq": n}
-        for sink in sinks
-        for n in versions
+PLACED, DONE = terms.state(1), terms.state(1, "delivered", mailed=True)
+STRAY = terms.state(1, "packed")
+
+
+def delivered(*states, commits=(PLACED, DONE)):
+    """The order commits these changes, and those arrive."""
+    sinks = ("stream", "subscriber", "receipt", "channel", "page", "job", "Celery worker")
+    return [
+        {"kind": "page opened", "order": 1, "after": 0},
+        *({"kind": "commit", **each} for each in commits),
+        *(
+            {"kind": "delivery", "sink": sink, "seq": seq, **each}
+            for sink in sinks
+            for seq, each in enumerate(states, 1)
+        ),
     ]
 
 
 @pytest.mark.parametrize(
-    ("versions", "broken"),
+    ("records", "broken"),
     [
-        ((1, 2), set()),
-        ((1,), {"events", "jobs", "channels"}),
-        ((2, 1), {"order", "channels"}),
-        ((1, 2, 1), {"once", "channels"}),
-        ((1, 2, 3), {"rollbacks", "channels"}),
+        (delivered(PLACED, DONE), set()),
+        (delivered(PLACED), {"events", "channels"}),
+        (delivered(DONE), {"events", "jobs", "tasks", "channels"}),
+        (delivered(PLACED, commits=[PLACED]), {"jobs", "tasks"}),
+        (delivered(DONE, PLACED), {"order", "channels"}),
+        (delivered(PLACED, DONE, PLACED), {"once", "channels"}),
+        (delivered(PLACED, DONE, STRAY), {"rollbacks", "channels"}),
     ],
 )
-def test_no_loss_excuses_what_lives_in_sql(versions, broken):
-    everywhere = loss("wipe", 0, 99) | {"slots": [0, 16383]}
-    history = History([*delivered(*versions), everywhere, {"kind": "calm", "clients_recovered": True}])
-    assert {each.promise for each in checker.check(history) if not each.excused} == broken
+def test_no_loss_excuses_what_lives_in_sql(records, broken):
+    history = History([*records, loss("wipe", 0, 99) | {"slots": [0, 16383]}])
+    assert {each.promise for each in checker.check(history) if not each.excused} - {"recovery"} == broken
+
+
+def test_a_page_gets_only_what_follows_its_cursor():
+    _, *others = delivered()
+    opened = {"kind": "page opened", "order": 1, "after": 1}
+    for seq, expected in [(2, []), (1, ["violated"])]:
+        event = {"kind": "delivery", "sink": "page", "seq": seq, **DONE}
+        assert verdicts(checker.channels, opened, *others, event) == expected
 
 
 def test_an_acknowledged_order_must_have_committed():
-    assert verdicts(checker.events, *delivered(1, 2), request("order", "o3", 0, 1)) == ["violated"]
+    assert verdicts(checker.events, {"kind": "ordered", **terms.state(3)}) == ["violated"]
 
 
 def test_a_job_in_redis_may_be_lost_only_with_redis():
@@ -173,12 +216,12 @@ def test_a_job_in_redis_may_be_lost_only_with_redis():
 
 
 def test_a_run_in_which_nothing_happened_does_not_pass():
-    assert [each.promise for each in checker.check(History([]))] == ["recovery"]
+    assert verdicts(checker.check, {"kind": "calm", "clients_recovered": True}) == ["violated"]
 
 
 def test_memory_that_creeps_after_warming_up_is_not_flat():
     def samples(megabytes):
         return [{"kind": "sample", "gauges": {"web MB": each}} for each in megabytes]
 
-    assert verdicts(checker.flatness, *samples([50, 70, 70, 90, 70])) == []
-    assert verdicts(checker.flatness, *samples([50, 70, 71, 72, 73])) == ["violated"]
+    assert verdicts(soak.flatness, *samples([50, 70, 70, 90, 70])) == []
+    assert verdicts(soak.flatness, *samples([50, 70, 71, 72, 73])) == ["violated"]

@@ -1,28 +1,42 @@
 from django.db import models
 
-from django_redisops import outbox
+from django_redisops.models import LastVisit
 
 
-@outbox.track(fields=["version", "op"])
-class Account(models.Model):
-    version = models.IntegerField(default=0)
-    op = models.TextField()
+class Change(models.Model):
+    """A committed write of an order. Those of one order are numbered under its lock, so in commit order."""
 
-    objects = outbox.TrackedQuerySet.as_manager()
-
-
-class Entry(models.Model):
-    op = models.TextField()
-    account = models.IntegerField()
-    version = models.IntegerField()
-
-    class Meta:
-        abstract = True
+    order = models.IntegerField()
+    status = models.TextField()
+    mailed = models.BooleanField()
+    at = models.FloatField()
 
 
-class Order(Entry):
-    """Written with the events and jobs, so this table says which of them committed."""
+class Visit(models.Model):
+    """A committed write of a last visit, numbered likewise."""
+
+    user = models.IntegerField()
+    seen = models.FloatField()
 
 
-class Receipt(Entry):
+class Receipt(models.Model):
     """Written by an atomic subscriber."""
+
+    order = models.IntegerField()
+    op = models.TextField()
+
+
+def _trigger(source, log, values):
+    return f"""
+        CREATE FUNCTION log_{source}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO {log._meta.db_table} VALUES (DEFAULT, {values}); RETURN NULL;
+        END $$;
+        CREATE TRIGGER log AFTER INSERT OR UPDATE ON {source} FOR EACH ROW EXECUTE FUNCTION log_{source}();
+    """
+
+
+# PostgreSQL fills the first two tables, so what they say owes nothing to the code under test.
+TRIGGERS = (
+    _trigger("shop_order", Change, "NEW.id, NEW.status, NEW.mailed, EXTRACT(EPOCH FROM clock_timestamp())"),
+    _trigger(LastVisit._meta.db_table, Visit, "NEW.user_id, EXTRACT(EPOCH FROM NEW.at)"),
+)

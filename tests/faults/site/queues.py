@@ -1,54 +1,51 @@
-import random
-import time
+"""Witnesses. The shop's own handlers ignore a repeat, or an order that does not exist, and so hide both."""
+
+from celery.signals import task_prerun
+from django.db.models.signals import post_save
+from django.dispatch import receiver
+from shop.models import Order
 
 from django_redisops import outbox
-from django_redisops.queues import Queue, current_message
+from django_redisops.queues import Queue
 from tests.faults.history import record
 from tests.faults.site.models import Receipt
-from tests.faults.terms import NOTICE_SHARDS, WORKER_LEASE
+from tests.faults.site.timing import dawdle, work
+from tests.faults.terms import NOTICE_SHARDS, state
 
-PERSISTENT = {"lease": WORKER_LEASE, "retries": [0.1], "retry_forever": True}
-
-jobs = Queue("jobs", **PERSISTENT)
-ordered_jobs = Queue("ordered-jobs", ordered=True, shards=2, **PERSISTENT)
-notices = Queue("notices", store="redis", shards=NOTICE_SHARDS, router="modulus", **PERSISTENT)
+jobs = Queue("jobs")
+notices = Queue("notices", store="redis", shards=NOTICE_SHARDS, router="modulus")
 
 
-class Hiccup(Exception):
-    pass
+@receiver(post_save, sender=Order)
+def join_checkout(instance, **_):
+    jobs.push(state(instance.pk))
+    dawdle(0.03, 0.2)  # So rows commit in another order than that of their ids.
 
 
-def work():
-    """Takes long enough for a kill to land inside it, and sometimes fails."""
-    time.sleep(random.uniform(0, 0.04))
-    if current_message().attempt == 1 and random.random() < 0.04:
-        raise Hiccup
+@jobs.handler
+def run_job(payload):
+    work(longest=0.8)
+    record("delivery", sink="job", **payload)
 
 
-def handler_for(sink):
-    def handle(payload):
-        work()
-        record("delivery", sink=sink, **payload)
-
-    return handle
+@notices.handler
+def run_notice(payload):
+    work()
+    record("delivery", sink="notice", **payload)
 
 
-def as_order(data):
-    return {"op": data["op"], "account": data["pk"], "version": data["version"]}
-
-
-jobs.handler(handler_for("job"))
-ordered_jobs.handler(handler_for("ordered job"))
-notices.handler(handler_for("notice"))
-
-
-@outbox.subscriber("site.account.updated", shards=2, **PERSISTENT)
+@outbox.subscriber("shop.order.*", shards=2)
 def hear(event):
     work()
-    record("delivery", sink="subscriber", **as_order(event.data))
+    record("delivery", sink="subscriber", **state(**event.data))
 
 
-@outbox.subscriber("site.account.updated", atomic=True, shards=2, **PERSISTENT)
+@outbox.subscriber("shop.order.*", atomic=True, shards=2)
 def write_receipt(event):
-    Receipt.objects.create(**as_order(event.data))
+    Receipt.objects.create(**state(**event.data))
     work()
+
+
+@task_prerun.connect
+def note_task(args, **_):
+    record("delivery", sink="Celery worker", **state(*args))

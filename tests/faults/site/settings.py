@@ -1,36 +1,39 @@
-"""A run adds the addresses of its own database and Redis."""
+"""The example shop's settings, with short times. A run adds the addresses of its own servers."""
+
+import os
+import sys
+from pathlib import Path
 
 from tests.faults.terms import SESSION_LEASE
 
-SECRET_KEY = "for-tests-only"
-ALLOWED_HOSTS = ["127.0.0.1"]
+for name in [name for name in os.environ if name.startswith(("SHOP_", "CELERY_"))]:
+    del os.environ[name]  # It could point at the developer's own server.
+os.environ.update(
+    SHOP_SECRET_KEY="for-tests-only",
+    SHOP_DATABASE_URL="postgres:///blank",
+    SHOP_REDIS_URL="",
+    SHOP_BROKER_URL="memory://",
+    SHOP_VAR=".",
+)
+sys.path.insert(0, str(Path(__file__).parents[3] / "example_project"))
+
+from config import settings as shop  # noqa: E402
+from config.settings import *  # noqa: E402, F403
+
 ROOT_URLCONF = "tests.faults.site.urls"
-DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
-INSTALLED_APPS = [
-    "django.contrib.auth",
-    "django.contrib.contenttypes",
-    "django_redisops",
-    "tests.faults.site",
-]
-MIDDLEWARE = [
-    "django_redisops.sessions.SessionMiddleware",
-    "django.contrib.auth.middleware.AuthenticationMiddleware",
-    "django_redisops.ratelimit.RateLimitMiddleware",
-    "django_redisops.visits.LastVisitMiddleware",
-]
-SESSION_ENGINE = "django_redisops.sessions"
+INSTALLED_APPS = [*shop.INSTALLED_APPS, "tests.faults.site"]
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 SESSION_COOKIE_AGE = 60
-CACHES = {"default": {"BACKEND": "django_redisops.cache.RedisCache"}}
-DATABASES = {"default": {"ENGINE": "django.db.backends.postgresql", "NAME": "blank"}}
-REDISOPS = {
-    "PREFIX": "faults",
+REDISOPS = shop.REDISOPS | {
     "TIMEOUT": 0.7,
     "RATE_LIMIT": "1000/s",
+    "RATE_LIMIT_RULES": {"login": shop.WRONG_PASSWORDS | {"rate": "20/s"}},
     "SESSION_LOCK_LEASE": SESSION_LEASE,
     "SESSION_LOCK_WAIT": 2 * SESSION_LEASE,
-    "VISIT_DELAY": 1,
+    "VISIT_DELAY": 0.3,
     "REALTIME_KEEPALIVE": 1,
 }
+CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
