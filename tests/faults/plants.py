@@ -59,7 +59,7 @@ def nothing(*_):
     return None
 
 
-@breaks("sessions", "freeze web")
+@breaks("sessions", "kill web")
 def save_without_comparing_versions(patch):
     rewrite(patch, "sessions.record.SAVE", "saved = is_unchanged(", "saved = true or is_unchanged(")
 
@@ -70,7 +70,7 @@ def admit_one_too_many(patch):
     rewrite(patch, "ratelimit.budgets._JUDGE", "used + cost <= count", "used <= count")
 
 
-@breaks("locks", "freeze web", "flush redis")
+@breaks("locks", "kill web")
 def release_anybodys_lock(patch):
     rewrite(patch, "locks.line.RELEASE", "redis.call('GET', lock) ~= token", "false")
 

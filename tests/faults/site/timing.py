@@ -33,7 +33,7 @@ def widen_races():
 
 def dawdle(usual, lease):
     """Now and then, for longer than the lease."""
-    time.sleep(lease * 1.3 if random.random() < 0.06 else random.uniform(0, usual))
+    time.sleep(lease * 1.3 if random.random() < 0.1 else random.uniform(0, usual))
 
 
 def work(longest=0.04):
