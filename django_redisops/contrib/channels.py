@@ -16,7 +16,8 @@ SUBPROTOCOL = "redisops.v1"
 TOKEN_PREFIX = "token."  # A browser can set no header but the subprotocols.
 
 # Close codes: 4000 plus the status that the SSE view would answer.
-BAD_CURSOR, BAD_TOKEN, UNAVAILABLE = 4400, 4403, 4503
+BAD_CURSOR, FORBIDDEN, UNAVAILABLE = 4400, 4403, 4503
+_FOREIGN_ORIGIN = "The page's origin is in neither ALLOWED_HOSTS nor CSRF_TRUSTED_ORIGINS."
 
 
 class RealtimeConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
@@ -34,19 +35,22 @@ class RealtimeConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
 
     async def connect(self) -> None:
         headers = {name: value.decode("latin-1") for name, value in self.scope.get("headers", ())}
-        if not origin_is_allowed(headers.get(b"origin"), headers.get(b"host", "")):
-            await self.close()
-            return
         query = dict(parse_qsl(self.scope.get("query_string", b"").decode("latin-1")))
         offered = self.scope.get("subprotocols") or ()
         tokens = (name.removeprefix(TOKEN_PREFIX) for name in offered if name.startswith(TOKEN_PREFIX))
         subprotocol = SUBPROTOCOL if SUBPROTOCOL in offered else None
+        if not origin_is_allowed(headers.get(b"origin"), headers.get(b"host", "")):
+            # A browser tells a page nothing about a refused handshake, so our client would try for ever.
+            if subprotocol:
+                await self.accept(subprotocol)
+            await self.close(FORBIDDEN, _FOREIGN_ORIGIN)
+            return
         try:
             grant = read_token(next(tokens, query.get("token", "")))
             stream = await Stream.open(grant, query.get("cursor", ""))
         except (InvalidToken, InvalidCursor, TemporarilyUnavailable) as error:
-            await self.accept(subprotocol)  # A browser tells a page nothing about a refused handshake.
-            code = {InvalidToken: BAD_TOKEN, InvalidCursor: BAD_CURSOR}.get(type(error), UNAVAILABLE)
+            await self.accept(subprotocol)
+            code = {InvalidToken: FORBIDDEN, InvalidCursor: BAD_CURSOR}.get(type(error), UNAVAILABLE)
             await self.close(code, str(error))
         else:
             await self.accept(subprotocol)

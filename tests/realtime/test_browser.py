@@ -97,6 +97,10 @@ def test_tokens_are_refreshed_and_refusals_reported(page, site, transport):
     ]:
         assert page.evaluate(outcome, options | {"transport": transport}) == ["closed", expected]
 
+    if transport == "websocket":  # The same server under another name, so the page's origin is foreign.
+        elsewhere = {"url": f"ws://localhost:{site.port}/events/", "gives": good, "cursor": 0}
+        assert page.evaluate(outcome, elsewhere) == ["closed", 403]
+
     if transport == "sse":  # A proxy's answers during a deploy, and a limit, are no reason to give up.
         statuses = [404, 502, 429]
         page.route("**/?busy", lambda route: route.fulfill(status=statuses.pop()), times=3)

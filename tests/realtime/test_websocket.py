@@ -44,6 +44,10 @@ def test_the_consumer(site):
 
     with pytest.raises(InvalidStatus, match="403"):
         connect(f"{url}?token={token}", origin="https://elsewhere.example", proxy=None)
+    with connect(
+        f"{url}?token={token}", origin="https://elsewhere.example", subprotocols=["redisops.v1"], proxy=None
+    ) as socket:
+        assert read_to_the_end(socket) == ([], 4403)
     assert "Traceback" not in site.server.output
 
 
