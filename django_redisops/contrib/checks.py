@@ -3,17 +3,28 @@
 from importlib import import_module
 from importlib.util import find_spec
 
-from django_redisops.core.sql_leases import PartitionLeases
-from django_redisops.outbox import Destination, register_destination
+from django_redisops.outbox import Batch, Destination, register_destination
 
 
-def _celery_broker(leases: PartitionLeases) -> Destination:
-    from django_redisops.contrib.celery.delivery import CeleryBroker
+class CeleryDestination(Destination):
+    """Imports Celery for the first task, so a relay that carries none is spared the time and memory."""
 
-    return CeleryBroker(leases)
+    batch_size = 200  # Brokers do not deduplicate, so this is also what a crash can repeat.
+    keeps_order = False
+    _brokers: Destination | None = None
+
+    def deliver(self, batch: Batch) -> None:
+        from django_redisops.contrib.celery.delivery import Brokers
+
+        self._brokers = self._brokers or Brokers(self.leases)
+        self._brokers.deliver(batch)
+
+    def close(self) -> None:
+        if self._brokers:
+            self._brokers.close()
 
 
 if find_spec("celery"):
-    register_destination("celery", _celery_broker)
+    register_destination("celery", CeleryDestination)
 if find_spec("django.tasks") or find_spec("django_tasks"):
     import_module("django_redisops.contrib.tasks.checks")

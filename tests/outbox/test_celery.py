@@ -84,6 +84,11 @@ def test_the_broker_gets_the_same_message_as_without_the_outbox(options):
     assert OutboxMessage.objects.count() == 1
 
 
+def test_a_relay_imports_celery_only_for_a_task(processes):
+    relay = "import sys; from django_redisops import outbox; outbox.publish('a', 1); outbox.relay_due()"
+    assert processes.python(f"{relay}; print('celery' in sys.modules)").finish().strip() == "False"
+
+
 def test_a_task_can_opt_out():
     with transaction.atomic():
         urgent.delay()

@@ -41,10 +41,7 @@ _POISON = (
 )
 
 
-class CeleryBroker(Destination):
-    batch_size = 200  # Brokers do not deduplicate, so this is also what a crash can repeat.
-    keeps_order = False
-
+class Brokers(Destination):
     def __init__(self, leases: PartitionLeases) -> None:
         super().__init__(leases)
         self._producers: dict[str, Any] = {}
