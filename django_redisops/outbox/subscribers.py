@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from importlib import import_module
@@ -16,6 +16,7 @@ from django_redisops.core import key_part
 from django_redisops.outbox.destinations import Message, event_id
 from django_redisops.outbox.topics import clean_topic, matches
 from django_redisops.queues import Push, Queue, registered_queues, registry
+from django_redisops.queues.sealing import MAX_KEY_LENGTH
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -81,7 +82,7 @@ def discover() -> None:
             import_module(f"{app.name}.tasks")
 
 
-def pushes_by_queue(using: str, events: Sequence[tuple[Message, Any]]) -> dict[Queue, list[Push]]:
+def pushes_by_queue(using: str, events: Iterable[tuple[Message, Any]]) -> dict[Queue, list[Push]]:
     """What each subscriber is to get of these messages, which come with their decoded data."""
     queues = [queue for queue in registered_queues() if queue in _patterns]
 
@@ -90,10 +91,11 @@ def pushes_by_queue(using: str, events: Sequence[tuple[Message, Any]]) -> dict[Q
         return [queue for queue in queues if any(matches(pattern, topic) for pattern in _patterns[queue])]
 
     pushes: dict[Queue, list[Push]] = {}
-    for message, data in events if queues else ():
+    for message, data in events:
         if wanting := subscribed(message.topic):
             event = Event(event_id(using, message.id), message.topic, message.key, data, message.at)
-            push = Push(_as_json(event), shard_key=message.key or message.topic)
+            # A tracked row's key holds its primary key, which can be longer than a queue allows.
+            push = Push(_as_json(event), shard_key=(message.key or message.topic)[:MAX_KEY_LENGTH])
             for queue in wanting:
                 pushes.setdefault(queue, []).append(push)
     return pushes

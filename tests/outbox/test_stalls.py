@@ -12,6 +12,7 @@ from django_redisops.exceptions import InvalidPayload
 from django_redisops.models import Lease, OutboxMessage
 from django_redisops.outbox import destinations
 from django_redisops.outbox.relay.relay import Relay
+from django_redisops.outbox.writing import write_events
 from django_redisops.queues import get_queue, run_due, unregister
 from tests.outbox.support import streamed, undelivered
 
@@ -65,6 +66,14 @@ def test_once_fails_when_a_destination_is_down(raw_redis, destination):
     with pytest.raises(CommandError, match=r"own:x.*refused"):
         once()
     assert streamed(raw_redis, "a") == [2]
+
+
+def test_a_row_with_a_very_long_primary_key_holds_up_nothing(received):
+    key = "outboxapp.page:" + "k" * 2500
+    write_events("default", [("a", key, "1")])
+    outbox.relay_due()
+    run_due([get_queue("stalls")])
+    assert received == [key]
 
 
 def test_once_fails_when_a_database_is_down_but_serves_the_others(raw_redis):
