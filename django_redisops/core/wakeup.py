@@ -23,7 +23,11 @@ from django_redisops.core.server import Server, get_server
 from django_redisops.core.steps import Blocking, Pipeline
 from django_redisops.exceptions import RedisUnavailable
 
-BURST_SECONDS = 0.005  # Commits this close together share a wake-up.
+# Commits this close together share a wake-up. Sending one takes the interpreter from the committing threads,
+# so the pause is longer while they commit hundreds of times a second, and keep the waiters busy anyway.
+SHORTEST_PAUSE_SECONDS = 0.005
+PAUSE_SECONDS_PER_COMMIT = 0.002
+LONGEST_PAUSE_SECONDS = 0.025
 EXIT_SECONDS = 0.2
 STREAM_SECONDS = 3600
 RECONNECT_SECONDS = 0.25
@@ -38,11 +42,13 @@ class _Sender:
 
     def __init__(self) -> None:
         self.pending: set[tuple[Server, str]] = set()
+        self._commits = 0  # Since the last sending. It need not be exact.
         self._bell: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._starting = threading.Lock()
         self._thread: threading.Thread | None = None
 
     def add(self, wakeup: tuple[Server, str]) -> None:
+        self._commits += 1
         if wakeup in self.pending:
             return
         self.pending.add(wakeup)
@@ -70,6 +76,7 @@ class _Sender:
         while self._bell.get():
             if not self.pending:
                 continue
+            pause, self._commits = self._commits * PAUSE_SECONDS_PER_COMMIT, 0
             commands: dict[Server, list[Command]] = {}
             for _ in range(len(self.pending)):
                 server, key = self.pending.pop()
@@ -82,7 +89,7 @@ class _Sender:
             for server, batch in commands.items():
                 with contextlib.suppress(Exception):  # The breaker reports outages.
                     Pipeline(batch).perform(server)
-            time.sleep(BURST_SECONDS)
+            time.sleep(min(max(pause, SHORTEST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS))
 
 
 _sender = _Sender()
