@@ -4,11 +4,14 @@ Times are microseconds since 1970 on the database's clock, so that hosts need no
 """
 
 import contextlib
+import json
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from django.db import connections, reset_queries, transaction
+
+T = TypeVar("T")
 
 # With Django's default CONN_MAX_AGE of 0, a worker would otherwise connect anew for every batch.
 WORKER_CONNECTION_SECONDS = 60
@@ -33,24 +36,32 @@ def now_us(using: str) -> str:
 
 def execute(using: str, sql: str, params: Sequence[Any] | None = None) -> int:
     """Run a statement and return how many rows it matched. An error spoils an atomic block."""
-    with transaction.mark_for_rollback_on_error(using), connections[using].cursor() as cursor:
-        cursor.execute(sql, params)
-        return cursor.rowcount
+    return _run(using, sql, params, lambda cursor: cursor.rowcount)
 
 
 def fetch(using: str, sql: str, params: Sequence[Any] | None = None) -> list[Any]:
-    with transaction.mark_for_rollback_on_error(using), connections[using].cursor() as cursor:
-        cursor.execute(sql, params)
-        return list(cursor.fetchall())
+    return _run(using, sql, params, lambda cursor: list(cursor.fetchall()))
 
 
 def insert_one(using: str, sql: str, params: Sequence[Any]) -> int:
     """Run an INSERT of one row and return its id."""
-    if vendor(using) != "mysql":
-        return fetch(using, f"{sql} RETURNING id", params)[0][0]
-    with transaction.mark_for_rollback_on_error(using), connections[using].cursor() as cursor:
-        cursor.execute(sql, params)
-        return cursor.lastrowid
+    if vendor(using) == "mysql":
+        return _run(using, sql, params, lambda cursor: cursor.lastrowid)
+    return fetch(using, f"{sql} RETURNING id", params)[0][0]
+
+
+def _run(using: str, sql: str, params: Sequence[Any] | None, outcome: Callable[[Any], T]) -> T:
+    try:
+        with connections[using].cursor() as cursor:
+            cursor.execute(sql, params)
+            return outcome(cursor)
+    except Exception:
+        with transaction.mark_for_rollback_on_error(using):
+            raise
+
+
+def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def among(using: str, column: str, numbers: Iterable[int]) -> str:
@@ -64,13 +75,22 @@ def among(using: str, column: str, numbers: Iterable[int]) -> str:
 def insert_rows(using: str, into: str, row: str, rows: Iterable[Sequence[Any]], suffix: str = "") -> int:
     """Insert in order, in as few statements as fit. `into` is "table (a, b)" and `row` is "(%s, %s + 1)".
 
-    The caller supplies the transaction that makes several statements one change.
+    A column's values are integers, or else text or None. The caller supplies the transaction that makes
+    several statements one change.
     """
     inserted = 0
     for chunk in insert_chunks(rows):
-        values = ",".join([row] * len(chunk))
-        params = [value for values_of_row in chunk for value in values_of_row]
-        inserted += execute(using, f"INSERT INTO {into} VALUES {values} {suffix}", params)
+        if len(chunk) > 1 and vendor(using) == "postgresql":
+            # The driver and the planner take three times as long over VALUES as over one JSON parameter.
+            fields = [
+                f"(r->>{n})::bigint" if isinstance(v, int) else f"r->>{n}" for n, v in enumerate(chunk[0])
+            ]
+            source = f"SELECT {row[1:-1] % tuple(fields)} FROM jsonb_array_elements(%s::jsonb) r"
+            params = [json.dumps(chunk)]
+        else:
+            source = f"VALUES {','.join([row] * len(chunk))}"
+            params = [value for values in chunk for value in values]
+        inserted += execute(using, f"INSERT INTO {into} {source} {suffix}", params)
     return inserted
 
 
@@ -104,12 +124,13 @@ def write_transaction(using: str, *, stall_seconds: float | None = None) -> Iter
 
     PostgreSQL ends a transaction of ours that idles for `stall_seconds`, so a frozen process loses its locks.
     """
-    outermost = not connections[using].in_atomic_block
+    connection = connections[using]
+    outermost = not connection.in_atomic_block
     with transaction.atomic(using, savepoint=False):
-        if vendor(using) == "sqlite":
+        if connection.vendor == "sqlite":
             # SQLite waits for its write lock only in a transaction that has not read yet.
             execute(using, "UPDATE redisops_lease SET fence = fence WHERE 0")
-        elif stall_seconds and outermost and vendor(using) == "postgresql":
+        elif stall_seconds and outermost and connection.vendor == "postgresql":
             execute(using, f"SET LOCAL idle_in_transaction_session_timeout = {int(stall_seconds * 1000)}")
         yield
 

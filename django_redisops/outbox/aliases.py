@@ -1,10 +1,22 @@
 """Which databases have an outbox."""
 
+import functools
+from typing import TYPE_CHECKING
+
 from django.db import router
 
 from django_redisops.outbox.conf import options
-from django_redisops.outbox.writing import message_model
 from django_redisops.queues.databases import writable_databases
+
+if TYPE_CHECKING:
+    from django_redisops.models import OutboxMessage
+
+
+@functools.cache
+def message_model() -> "type[OutboxMessage]":
+    from django_redisops.models import OutboxMessage
+
+    return OutboxMessage
 
 
 def routed_database() -> str:

@@ -8,7 +8,8 @@ from django.db import router
 from django_redisops.core.checks import feature_check
 from django_redisops.models import OutboxMessage
 from django_redisops.outbox.capture.bulk import TrackedQuerySet
-from django_redisops.outbox.capture.trackers import trackers, watches
+from django_redisops.outbox.capture.trackers import trackers
+from django_redisops.outbox.capture.watches import watches
 from django_redisops.outbox.dead import NAME
 from django_redisops.outbox.destinations import register_destination
 from django_redisops.outbox.relay.roles import relay_roles

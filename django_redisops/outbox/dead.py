@@ -11,10 +11,10 @@ from django.db.models import Case, Count, F, Max, QuerySet, Value, When
 from django_redisops.conf import whole_number
 from django_redisops.core import payloads
 from django_redisops.core.wakeup import wake_on_commit
-from django_redisops.outbox.aliases import databases
+from django_redisops.outbox.aliases import databases, message_model
 from django_redisops.outbox.destinations import event_id, kinds
 from django_redisops.outbox.topics import STREAM
-from django_redisops.outbox.writing import DEAD, NEW, message_model, wake_topic
+from django_redisops.outbox.writing import DEAD, NEW, wake_topic
 from django_redisops.queues import DeadLetter, ErrorGroup, Failure
 
 NAME = "outbox"

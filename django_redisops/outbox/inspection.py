@@ -8,10 +8,10 @@ from django.utils import timezone
 
 from django_redisops.core import Pipeline, Script, redis_is_configured
 from django_redisops.exceptions import RedisUnavailable
-from django_redisops.outbox.aliases import databases
+from django_redisops.outbox.aliases import databases, message_model
 from django_redisops.outbox.conf import options
 from django_redisops.outbox.topics import STREAM, destination_key, kind_of
-from django_redisops.outbox.writing import DEAD, message_model
+from django_redisops.outbox.writing import DEAD
 
 _blocking_group = Script("outbox/lua/blocking_group.lua", repeatable=True)
 

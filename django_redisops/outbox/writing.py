@@ -1,27 +1,23 @@
 """Writing rows to the outbox, in the caller's transaction."""
 
 import contextlib
-import functools
-import json
 import re
 import uuid
 import zlib
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from asgiref.sync import sync_to_async
-from django.db import connections, router
+from django.db import connections
 from django.utils import timezone
 
 from django_redisops.core import payloads, sql
 from django_redisops.core.wakeup import wake_on_commit
 from django_redisops.exceptions import InvalidPayload
+from django_redisops.outbox.aliases import routed_database
 from django_redisops.outbox.topics import STREAM, clean_topic, kind_of, stream_router
-
-if TYPE_CHECKING:
-    from django_redisops.models import OutboxMessage
 
 # Part of the stored format: with another number, a key's old and new rows would be relayed apart.
 PARTITIONS = 16
@@ -40,11 +36,6 @@ _unstorable = re.compile(r"[\x00\ud800-\udfff]").search
 _is_destination = re.compile(r"[a-z][a-z0-9_]{0,40}:[A-Za-z0-9_.:/@~%#-]{1,200}").fullmatch
 _COLUMNS = f"{TABLE} (destination, part, topic, event_key, data, lane, due, at)"
 
-_INSERT_EVENTS = (
-    f"INSERT INTO {_COLUMNS} SELECT e->>0, (e->1)::int, e->>2, e->>3, e->>4, '{NEW}', 0,"
-    " STATEMENT_TIMESTAMP() FROM jsonb_array_elements(%s::jsonb) WITH ORDINALITY AS events (e, n) ORDER BY n"
-)
-
 
 @contextlib.contextmanager
 def muted() -> Iterator[None]:
@@ -60,7 +51,7 @@ def publish(topic: str, data: Any, *, key: Key = None, using: str | None = None)
     """Add an event to the current transaction. Events with one key are delivered in order."""
     row = (clean_topic(topic), _clean_key(key), encode(data))
     if not is_muted.get():
-        write_events(_database(using), (row,))
+        write_events(using or routed_database(), (row,))
 
 
 async def apublish(topic: str, data: Any, *, key: Key = None, using: str | None = None) -> None:
@@ -81,7 +72,7 @@ def enqueue(
         raise ValueError(f'A destination is "kind:name", and its kind is not "stream"; got {destination!r}.')
     row = (clean_topic(topic), _clean_key(key), encode(data))
     microseconds = max(0, round(due.timestamp() * 1e6)) if due else 0
-    _write(_database(using), destination, microseconds, (row,))
+    _write(using or routed_database(), destination, microseconds, (row,))
 
 
 def encode(data: Any) -> str:
@@ -96,19 +87,12 @@ def write_events(using: str, rows: Sequence[Row]) -> None:
     _write(using, None, 0, rows)
 
 
+def partition_of(key: str) -> int:
+    return zlib.crc32(key.encode()) % PARTITIONS
+
+
 def wake_topic(kind: str) -> str:
     return f"outbox:{kind}"
-
-
-@functools.cache
-def message_model() -> "type[OutboxMessage]":
-    from django_redisops.models import OutboxMessage
-
-    return OutboxMessage
-
-
-def _database(using: str | None) -> str:
-    return using or router.db_for_write(message_model())
 
 
 def _clean_key(key: object) -> str:
@@ -131,28 +115,14 @@ def _write(using: str, destination: str | None, due: int, rows: Sequence[Row]) -
         now, at = "STATEMENT_TIMESTAMP()", []
     else:
         now, at = "%s", [connection.ops.adapt_datetimefield_value(timezone.now())]
-    lane, extra = ("%s", [destination, due, *at]) if destination else (f"'{NEW}'", at)
-    template = f"(%s,%s,%s,%s,%s,{lane},{'%s' if destination else 0},{now})"
+    lane, extra = ("%s,%s", [destination, due, *at]) if destination else (f"'{NEW}',0", at)
+    template = f"(%s,%s,%s,%s,%s,{lane},{now})"
     values = [
-        (
-            destination or route(topic),
-            zlib.crc32((key or topic).encode()) % PARTITIONS,
-            topic,
-            key,
-            data,
-            *extra,
-        )
+        (destination or route(topic), partition_of(key or topic), topic, key, data, *extra)
         for topic, key, data in rows
     ]
     if len(values) == 1:
         sql.execute(using, f"INSERT INTO {_COLUMNS} VALUES {template}", values[0])
-    elif (
-        not destination
-        and connection.vendor == "postgresql"
-        and sum([len(row[2]) for row in rows]) < sql.MAX_INSERT_BYTES
-    ):
-        # One parameter for all rows, since the driver spends more on each parameter than JSON does on a row.
-        sql.execute(using, _INSERT_EVENTS, [json.dumps(values)])
     else:
         sql.insert_rows(using, _COLUMNS, template, values)
     wake_on_commit(wake_topic(kind_of(destination or STREAM)), using)

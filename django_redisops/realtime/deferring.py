@@ -40,8 +40,7 @@ def any_abandoned(using: str, seconds: float) -> bool:
 
 def _number(using: str, channels: Sequence[Channel]) -> int:
     total = 0
-    for start in range(0, len(channels), history.CHANNELS_PER_STATEMENT):
-        some = channels[start : start + history.CHANNELS_PER_STATEMENT]
+    for some in sql.chunks(channels, history.CHANNELS_PER_STATEMENT):
         while (count := _number_round(using, some)) == EVENTS_PER_ROUND:
             total += count
         total += count

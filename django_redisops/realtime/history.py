@@ -1,17 +1,15 @@
 """The SQL of counters and numbered events."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from django.db import connections, transaction
 
 from django_redisops.core import redis_is_configured, sql
 from django_redisops.realtime import notifications
 from django_redisops.realtime.names import Channel
-
-T = TypeVar("T")
 
 CHANNELS = "redisops_realtime_channel"
 EVENTS = "redisops_realtime_event"
@@ -25,13 +23,14 @@ _ADD_AND_RETURN = (
     f"ON CONFLICT (digest) DO UPDATE SET head = {CHANNELS}.head + excluded.head RETURNING digest, head"
 )
 # One statement, so that the head and the events come from one snapshot.
-# The window leaves the data out, since MySQL and SQLite would copy all of it for each page.
 _PAGE = (
     f"SELECT c.head, e.seq, e.name, e.data FROM {CHANNELS} c LEFT JOIN {EVENTS} e"
-    " ON e.channel = %s AND e.seq > %s AND e.seq <= (SELECT MAX(seq) FROM ("
-    f"SELECT seq, SUM(size) OVER (ORDER BY seq) - size AS bytes_before FROM {EVENTS}"
+    " ON e.channel = %s AND e.seq > %s AND e.seq <= {last} WHERE c.digest = %s ORDER BY e.seq"
+)
+# The window leaves the data out, since MySQL and SQLite would copy all of it for each page.
+_LAST_THAT_FITS = (
+    f"(SELECT MAX(seq) FROM (SELECT seq, SUM(size) OVER (ORDER BY seq) - size AS bytes_before FROM {EVENTS}"
     f" WHERE channel = %s AND seq > %s AND seq <= %s) sizes WHERE bytes_before < {PAGE_BYTES})"
-    " WHERE c.digest = %s ORDER BY e.seq"
 )
 
 
@@ -48,7 +47,7 @@ def append(using: str, drafts: Sequence[Draft]) -> list[int]:
     if len(drafts) == 1 and sql.vendor(using) == "postgresql":
         return [_append_in_one_statement(using, drafts[0])]
     if sql.vendor(using) == "mysql" and connections[using].in_atomic_block:
-        for channels in _slices(sorted({draft.channel for draft in drafts})):
+        for channels in sql.chunks(sorted({draft.channel for draft in drafts}), CHANNELS_PER_STATEMENT):
             _commit_missing_counters(using, channels)
     with transaction.atomic(using, savepoint=False):
         return _append(using, drafts)
@@ -84,7 +83,7 @@ def _commit_missing_counters(using: str, channels: Sequence[Channel]) -> None:
 def _append(using: str, drafts: Sequence[Draft]) -> list[int]:
     counts = Counter([draft.channel for draft in drafts])
     latest = {}
-    for channels in _slices(sorted(counts)):
+    for channels in sql.chunks(sorted(counts), CHANNELS_PER_STATEMENT):
         new_heads = advance(using, {channel: counts[channel] for channel in channels})
         notifications.enqueue(using, new_heads)
         latest.update(new_heads)
@@ -110,7 +109,7 @@ def advance(using: str, counts: Mapping[Channel, int]) -> dict[str, int]:
 def heads(using: str, digests: Sequence[str]) -> dict[str, int]:
     """Each channel's latest number, which is 0 before its first event."""
     found = dict.fromkeys(digests, 0)
-    for some in _slices(digests):
+    for some in sql.chunks(digests, CHANNELS_PER_STATEMENT):
         found.update(_stored_heads(using, some))
     return found
 
@@ -120,15 +119,16 @@ def _stored_heads(using: str, digests: Sequence[str]) -> dict[str, int]:
     return dict(sql.fetch(using, query, digests))
 
 
-def page(using: str, digest: str, after: int) -> tuple[int, list[tuple[str, str]]]:
-    """The channel's head, and the name and data of the events that follow `after` without a gap."""
-    # Pages end on round numbers, so that clients which resume from different cursors fall into step.
-    last = after - after % PAGE_EVENTS + PAGE_EVENTS
-    rows = sql.fetch(using, _PAGE, [digest, after, digest, after, last, digest])
+def page(using: str, digest: str, after: int, heard: int | None = None) -> tuple[int, list[tuple[str, str]]]:
+    """The channel's head, and the name and data of the events that follow `after` without a gap.
+
+    `heard` is the likely head.
+    """
+    if heard == after + 1:  # The usual case, and one event always fits.
+        last, bounds = "%s", list[object]([heard])
+    else:
+        # Pages end on round numbers, so that clients which resume from different cursors fall into step.
+        last, bounds = _LAST_THAT_FITS, [digest, after, after - after % PAGE_EVENTS + PAGE_EVENTS]
+    rows = sql.fetch(using, _PAGE.format(last=last), [digest, after, *bounds, digest])
     events = [(row[2], row[3]) for expected, row in enumerate(rows, after + 1) if row[1] == expected]
     return rows[0][0] if rows else 0, events
-
-
-def _slices(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    step = CHANNELS_PER_STATEMENT
-    return (items[start : start + step] for start in range(0, len(items), step))

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from django.db import connections
 
@@ -123,8 +123,8 @@ class Hub:
         if not (groups := self.audience.due(GROUPS_PER_ROUND)):
             return
         heard = {room: room.head for room, _ in groups}
-        places = [(room.channel.digest, cursor) for room, cursor in groups]
-        pages = await self._reader.query(_pages, self.using, places)
+        places = [(self.using, room.channel.digest, cursor, room.head) for room, cursor in groups]
+        pages = await self._reader.query(lambda: [history.page(*place) for place in places])
         for room, head in {room: head for (room, _), (head, _) in zip(groups, pages, strict=True)}.items():
             self.audience.learn(room, head, heard[room])
         for (room, cursor), (head, rows) in zip(groups, pages, strict=True):
@@ -147,10 +147,6 @@ class Hub:
             else:
                 self._is_notified = True
                 trouble.passed()
-
-
-def _pages(using: str, places: Sequence[tuple[str, int]]) -> list[tuple[int, list[tuple[str, str]]]]:
-    return [history.page(using, digest, cursor) for digest, cursor in places]
 
 
 def _number_abandoned(using: str) -> None:

@@ -3,7 +3,6 @@
 A notification is a hint. It may be late, lost or wrong, and a hub believes only SQL.
 """
 
-import zlib
 from collections.abc import Mapping
 
 from django_redisops import outbox
@@ -17,6 +16,7 @@ from django_redisops.core import (
     payloads,
     raise_first_error,
     redis_is_configured,
+    sql,
 )
 from django_redisops.core.wakeup import wake_on_commit
 from django_redisops.outbox import writing
@@ -30,11 +30,10 @@ ENTRIES_PER_READ = 50
 BLOCK_SECONDS = 5
 START = b"0"
 
-_PARTITION = zlib.crc32(KIND.encode()) % writing.PARTITIONS
 # The row that `enqueue` writes, as part of a PostgreSQL statement that has `counted (digest, head)`.
 ENQUEUE_COUNTED = (
     f"INSERT INTO {writing.TABLE} (destination, lane, part, topic, event_key, data, at)"
-    f" SELECT '{DESTINATION}', '{DESTINATION}', {_PARTITION}, '{KIND}', '',"
+    f" SELECT '{DESTINATION}', '{DESTINATION}', {writing.partition_of(KIND)}, '{KIND}', '',"
     """ '{"heads":{"' || digest || '":' || head || '}}', STATEMENT_TIMESTAMP() FROM counted"""
 )
 
@@ -61,9 +60,9 @@ class Notifier(outbox.Destination):
         latest: dict[str, int] = {}
         for message in batch.messages:
             latest.update(payloads.loads(message.data)["heads"])
-        key, heads, commands = stream_key(self.using), list(latest.items()), []
-        for start in range(0, len(heads), CHANNELS_PER_ENTRY):
-            entry = payloads.dumps(dict(heads[start : start + CHANNELS_PER_ENTRY]))
+        key, commands = stream_key(self.using), []
+        for heads in sql.chunks(list(latest.items()), CHANNELS_PER_ENTRY):
+            entry = payloads.dumps(dict(heads))
             trim = ("MAXLEN", "~", STREAM_ENTRIES)
             commands.append(Command("XADD", key, *trim, "*", "heads", entry, repeatable=True))
         commands.append(Command("EXPIRE", key, STREAM_SECONDS, repeatable=True))

@@ -11,7 +11,7 @@ from django.db.transaction import TransactionManagementError
 
 from django_redisops import outbox
 from django_redisops.outbox import checks
-from django_redisops.outbox.capture import bulk
+from django_redisops.outbox.capture import querysets
 from tests.outbox.outboxapp.models import (
     Article,
     AuditedFirstOrder,
@@ -131,7 +131,7 @@ def test_a_large_deletion_judges_every_row_before_it_removes_any():
 
 
 def test_a_large_update_judges_every_row_before_it_changes_any(monkeypatch):
-    monkeypatch.setattr(bulk, "ROWS_PER_UPDATE", 1)
+    monkeypatch.setattr(querysets, "ROWS_PER_UPDATE", 1)
     for _ in range(2):
         GiftOrder.objects.create()
     taken()

@@ -12,13 +12,13 @@ from celery.backends.rpc import RPCBackend
 from celery.signals import task_postrun
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 from django.core.exceptions import SynchronousOnlyOperation
-from django.db import InterfaceError, OperationalError, connections, router
+from django.db import InterfaceError, OperationalError, connections
 
 from django_redisops import outbox
 from django_redisops.contrib.celery.envelopes import Envelope, Recorder, describe, open_envelope, rebuild
 from django_redisops.core import key_part, payloads
+from django_redisops.outbox.aliases import routed_database
 from django_redisops.outbox.topics import MAX_TOPIC_LENGTH
-from django_redisops.outbox.writing import message_model
 
 logger = logging.getLogger("django_redisops.outbox")
 
@@ -62,7 +62,7 @@ class OutboxAMQP(AMQP):
         )
         sending = _Sending(
             self.app,
-            using or router.db_for_write(message_model()),
+            using or routed_database(),
             name,
             str(about["id"]),
             maybe_make_aware(eta) if eta and held else None,

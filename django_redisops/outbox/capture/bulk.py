@@ -1,28 +1,19 @@
 """`update()`, `bulk_update()` and `bulk_create()`, which send no signals."""
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import Any, TypeVar
 
-from django.db import NotSupportedError, connections, models
+from django.db import NotSupportedError, models
 
 from django_redisops.core.sql import write_transaction
 from django_redisops.outbox.capture.inserts import insert_rows
-from django_redisops.outbox.capture.returning import Returning, updates_return_rows
-from django_redisops.outbox.capture.trackers import (
-    CREATED,
-    UPDATED,
-    all_rows,
-    announce,
-    chunks,
-    locked,
-    watches,
-)
+from django_redisops.outbox.capture.querysets import update_rows
+from django_redisops.outbox.capture.trackers import CREATED, UPDATED
+from django_redisops.outbox.capture.watches import announce, watches
 from django_redisops.outbox.writing import is_muted
 
 M = TypeVar("M", bound=models.Model)
-
-ROWS_PER_UPDATE = 10_000
 
 
 class TrackedQuerySet(models.QuerySet[M]):
@@ -86,38 +77,3 @@ class TrackedQuerySet(models.QuerySet[M]):
         return objs
 
     bulk_create.alters_data = True  # type: ignore[attr-defined]
-
-
-def update_rows(rows: "models.QuerySet[Any]", update: Callable[[Any], object]) -> Sequence[Any]:
-    """Apply `update` to the queryset, and return the primary keys of exactly the rows it changed."""
-    meta, connection = rows.model._meta.concrete_model._meta, connections[rows.db]
-    if updates_return_rows(connection) and not meta.parents:
-        with Returning(connection, meta.model, meta.pk_fields) as changed:
-            update(rows)
-        return changed.rows if meta.is_composite_pk else [pk for (pk,) in changed.rows]
-    pks = lock_matching(rows)
-    for chunk in chunks(pks, ROWS_PER_UPDATE):
-        update(_with_only(rows, chunk))
-    return pks
-
-
-def _with_only(rows: "models.QuerySet[Any]", pks: Sequence[Any]) -> "models.QuerySet[Any]":
-    """Without the filters, which an earlier chunk's write may have made false. The annotations stay."""
-    some = rows.all()
-    some.query.clear_where()
-    return some.filter(pk__in=pks)
-
-
-def lock_matching(rows: "models.QuerySet[Any]") -> list[Any]:
-    """Lock the rows that match, and return their primary keys."""
-
-    def lock(table: Any, column: str) -> list[Any]:
-        # Through a subquery, since FOR UPDATE refuses DISTINCT, aggregates and outer joins.
-        candidates = all_rows(table, rows.db).filter(pk__in=rows.order_by().values(column))
-        return list(locked(candidates).values_list("pk", flat=True))
-
-    for parent in reversed(rows.model._meta.concrete_model._meta.all_parents):
-        lock(parent, parent._meta.pk.attname)
-    # A row may have stopped matching while its lock was awaited.
-    still = (rows.filter(pk__in=chunk).order_by("pk") for chunk in chunks(lock(rows.model, "pk")))
-    return [pk for some in still for pk in dict.fromkeys(some.values_list("pk", flat=True))]

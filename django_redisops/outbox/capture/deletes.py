@@ -13,18 +13,10 @@ from typing import Any
 from django.db import models
 
 from django_redisops.core.sql import write_transaction
-from django_redisops.outbox.capture.bulk import lock_matching, update_rows
 from django_redisops.outbox.capture.doomed import Doomed, deletion
-from django_redisops.outbox.capture.trackers import (
-    DELETED,
-    UPDATED,
-    Tracker,
-    Watch,
-    all_rows,
-    chunks,
-    trackers,
-    watches,
-)
+from django_redisops.outbox.capture.querysets import all_rows, among, chunks, lock_matching, update_rows
+from django_redisops.outbox.capture.trackers import DELETED, UPDATED, Tracker, trackers
+from django_redisops.outbox.capture.watches import Watch, watches
 from django_redisops.outbox.writing import is_muted
 
 
@@ -105,7 +97,7 @@ class _Deletion:
                 self.changed[watch].update(watch.values_of(rows.model, self.using, pks))
             if tracker:
                 tracker.announce(self.using, DELETED, pks)
-            count += all_rows(rows.model, self.using).filter(pk__in=pks)._raw_delete(self.using) or 0
+            count += among(all_rows(rows.model, self.using), pks)._raw_delete(self.using) or 0
         return count
 
     def _update_fields(self) -> None:
@@ -127,7 +119,7 @@ class _Deletion:
                 querysets.append(group.using(self.using))
             else:
                 rows = all_rows(model, self.using)
-                querysets += [rows.filter(pk__in=chunk) for chunk in chunks([obj.pk for obj in group])]
+                querysets += [among(rows, chunk) for chunk in chunks([obj.pk for obj in group])]
         return querysets
 
     def _note_owners(self, watch: Watch, owners: Any) -> None:

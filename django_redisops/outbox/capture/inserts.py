@@ -7,8 +7,9 @@ from typing import Any
 from django.db import connections
 from django.db.models import Q
 
-from django_redisops.outbox.capture.returning import Returning, inserts_return_rows
-from django_redisops.outbox.capture.trackers import all_rows, chunks
+from django_redisops.core.sql import chunks
+from django_redisops.outbox.capture.querysets import all_rows
+from django_redisops.outbox.capture.returning import inserts_return_rows, keys_written
 
 OBJECTS_PER_LOOKUP = 250  # SQLite limits how deep an expression can be.
 
@@ -23,9 +24,7 @@ def insert_rows(
     can_return = inserts_return_rows(connection)
     existing = find_twins() if upserts or (ignores and not can_return) else set()
     if can_return:
-        with Returning(connection, meta.model, meta.pk_fields) as stored:
-            insert()
-        written = stored.rows if meta.is_composite_pk else [pk for (pk,) in stored.rows]
+        written = keys_written(connection, meta, insert)
     elif upserts or ignores:
         # Which rows of a statement met a conflict, and so took no generated key, is not reported.
         one_by_one = {"batch_size": 1} if any(obj.pk is None for obj in objs) else {}

@@ -17,7 +17,8 @@ from django_redisops.conf import text_list
 from django_redisops.outbox.capture.bulk import TrackedQuerySet
 from django_redisops.outbox.capture.deletes import wrap_collector_delete
 from django_redisops.outbox.capture.saves import wrap_save_base, wrap_save_table
-from django_redisops.outbox.capture.trackers import Feed, Tracker, trackers, watches
+from django_redisops.outbox.capture.trackers import Feed, Tracker, trackers
+from django_redisops.outbox.capture.watches import watches
 from django_redisops.outbox.writing import muted
 
 M = TypeVar("M", bound=type[models.Model])

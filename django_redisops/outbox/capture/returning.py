@@ -52,6 +52,12 @@ class Returning:
         return tuple(values)
 
 
+def keys_written(connection: Any, meta: Any, write: Callable[[], object]) -> list[Any]:
+    with Returning(connection, meta.model, meta.pk_fields) as stored:
+        write()
+    return stored.rows if meta.is_composite_pk else [pk for (pk,) in stored.rows]
+
+
 def updates_return_rows(connection: Any) -> bool:
     # MariaDB has RETURNING for INSERT alone.
     return connection.vendor in {"postgresql", "sqlite"} and inserts_return_rows(connection)

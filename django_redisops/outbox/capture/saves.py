@@ -8,8 +8,10 @@ from django.db import connections, router
 from django.db.transaction import TransactionManagementError
 
 from django_redisops.core.sql import write_transaction
+from django_redisops.outbox.capture.querysets import all_rows, locked
 from django_redisops.outbox.capture.returning import Returning, inserts_return_rows
-from django_redisops.outbox.capture.trackers import CREATED, UPDATED, Watch, all_rows, locked, watches
+from django_redisops.outbox.capture.trackers import CREATED, UPDATED
+from django_redisops.outbox.capture.watches import Watch, watches
 from django_redisops.outbox.writing import is_muted
 
 _PG_TRANSACTION_FAILED = 3  # libpq's PQTRANS_INERROR.

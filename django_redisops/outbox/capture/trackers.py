@@ -1,24 +1,22 @@
-"""Which models are tracked, and which of them a write to a given model concerns."""
+"""The tracked models, and the events that their rows make."""
 
 import base64
-import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from django.core.exceptions import FieldDoesNotExist, ImproperlyConfigured
-from django.db import connections, models
+from django.db import models
 
 from django_redisops.core import payloads
 from django_redisops.exceptions import InvalidPayload
 from django_redisops.outbox.capture.doomed import living
+from django_redisops.outbox.capture.querysets import all_rows, among, chunks, locked
 from django_redisops.outbox.topics import clean_topic
 from django_redisops.outbox.writing import encode, write_events
 
-T = TypeVar("T")
 CREATED, UPDATED, DELETED = "created", "updated", "deleted"
-CHUNK = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,21 +30,6 @@ class Change:
 
 
 Feed = Callable[[Sequence[Change], str], object]  # The changes, and their database's alias.
-
-
-def chunks(items: Sequence[T], size: int = CHUNK) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
-
-
-def all_rows(model: Any, using: str) -> "models.QuerySet[Any]":
-    """Without the filters and overrides of the model's managers."""
-    return models.QuerySet(model, using=using).order_by()
-
-
-def locked(rows: "models.QuerySet[Any]") -> "models.QuerySet[Any]":
-    # In one order, against deadlocks; and without blocking writers that only refer to the rows.
-    no_key = connections[rows.db].features.has_select_for_no_key_update
-    return rows.select_for_update(no_key=no_key).order_by("pk")
 
 
 class Tracker:
@@ -67,7 +50,7 @@ class Tracker:
 
     def read(self, using: str, lookup: str, values: Sequence[Any]) -> list[Any]:
         """Rows as they are stored. They stay locked, so that their events are numbered in commit order."""
-        rows = all_rows(self.model, using).filter(**{f"{lookup}__in": values})
+        rows = among(all_rows(self.model, using), values, lookup)
         return list(locked(rows).values_list(*[field.attname for field in self.columns]))
 
     def announce(self, using: str, action: str, values: Sequence[Any], lookup: str = "pk") -> None:
@@ -140,63 +123,4 @@ def _members(field: Any, using: str, owners: Sequence[Any]) -> dict[Any, list[An
     return members
 
 
-@dataclass(frozen=True, slots=True)
-class Watch:
-    """A written row's `column` names, by `lookup`, a tracked row that changes with it."""
-
-    tracker: Tracker
-    column: str
-    lookup: str
-    is_row: bool = False  # The written row is the tracked row, or a child of it.
-    is_link: bool = False  # It belongs to the table of a many-to-many field.
-
-    def values_in(self, rows: "models.QuerySet[Any]") -> list[Any]:
-        return list(rows.order_by().values_list(self.column, flat=True).distinct())
-
-    def values_of(self, model: Any, using: str, pks: Sequence[Any]) -> Sequence[Any]:
-        if self.column == "pk":
-            return pks
-        rows = all_rows(model, using)
-        return list({value for chunk in chunks(pks) for value in self.values_in(rows.filter(pk__in=chunk))})
-
-    def lock(self, using: str, values: Iterable[Any]) -> None:
-        """Owners are locked before their links change. The other order deadlocks, above all on MySQL."""
-        if connections[using].features.has_select_for_update:
-            rows = all_rows(self.tracker.model, using)
-            for chunk in chunks(list(values)):
-                list(locked(rows.filter(**{f"{self.lookup}__in": chunk})).values_list("pk"))
-
-    def announce(self, using: str, action: str, values: Sequence[Any]) -> None:
-        self.tracker.announce(using, action if self.is_row else UPDATED, values, self.lookup)
-
-
 trackers: dict[Any, Tracker] = {}  # By concrete model.
-
-
-@functools.lru_cache(maxsize=4096)
-def watches(model: Any) -> tuple[Watch, ...]:
-    """Those of the row itself come first, and those of links last."""
-    concrete = model._meta.concrete_model
-    tables = [concrete, *concrete._meta.all_parents]
-
-    def column(table: Any) -> str:
-        return "pk" if table is concrete else table._meta.pk.attname
-
-    found = []
-    for tracker in trackers.values():
-        if tracker.model in tables:
-            found.append(Watch(tracker, column(tracker.model), "pk", is_row=True))
-        elif shared := [field.model for field in tracker.fields.values() if field.model in tables]:
-            found.append(Watch(tracker, column(shared[0]), shared[0]._meta.pk.attname))
-        for field in tracker.model._meta.many_to_many:
-            through = field.remote_field.through
-            if not isinstance(through, str) and through._meta.concrete_model in tables:
-                source = through._meta.get_field(field.m2m_field_name())
-                found.append(Watch(tracker, source.attname, source.target_field.attname, is_link=True))
-    return tuple(sorted(dict.fromkeys(found), key=lambda watch: (watch.is_link, not watch.is_row)))
-
-
-def announce(model: Any, using: str, action: str, pks: Sequence[Any]) -> None:
-    """Write the events for rows of `model` that were just inserted or updated."""
-    for watch in watches(model) if pks else ():
-        watch.announce(using, action, watch.values_of(model, using, pks))

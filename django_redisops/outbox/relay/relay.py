@@ -4,6 +4,7 @@ import json
 import logging
 import math
 from collections import deque
+from collections.abc import Iterator
 from time import monotonic
 from typing import Any
 
@@ -53,6 +54,7 @@ class Relay:
         self.failures: dict[str, Exception] = {}  # Of the destinations whose latest delivery failed.
         self._batch_size = self.destination.batch_size
         self._turns: deque[str] = deque()
+        self._last_lane: str | None = None
         self._holds: dict[str, tuple[Trouble, float]] = {}
         self._has_outbox = using == routed_database() and not options.OUTBOX_DATABASES
 
@@ -69,7 +71,11 @@ class Relay:
             return count
         self.next_work_at = math.inf
         self._turns.extend(self._lanes())
-        return self._take_turn(limit) or min(tended, 1)
+        if count := self._take_turn(limit) or min(tended, 1):
+            return count
+        if self._last_lane:  # The likeliest cause of the next wake-up, so it is read before any search.
+            self._turns.append(self._last_lane)
+        return 0
 
     def others_have_work(self) -> bool:
         """Whether rows are due in partitions that this relay does not hold."""
@@ -92,6 +98,7 @@ class Relay:
             if not self._is_held(lane) and (partitions := self.leases.refresh()):
                 if messages := rows.read(self.using, lane, partitions, limit):
                     if count := self._relay(lane, messages):
+                        self._last_lane = lane
                         return count
                 elif (seconds := rows.seconds_until_due(self.using, lane, partitions)) is not None:
                     self.next_work_at = min(self.next_work_at, monotonic() + seconds)
@@ -104,9 +111,9 @@ class Relay:
 
     def _relay(self, lane: str, messages: list[Message]) -> int:
         started = monotonic()
-        events, unreadable = _decode(messages) if lane == NEW else ([], {})
+        unreadable: dict[int, Exception] = {}
+        handover = pushes_by_queue(self.using, _decoded(messages, unreadable)) if lane == NEW else {}
         batches = _by_destination([message for message in messages if message.id not in unreadable])
-        handover = pushes_by_queue(self.using, events)
         for batch in batches:
             # A new event must not overtake those that already wait for its stream.
             if lane != NEW or not self._has_backlog(batch.destination):
@@ -148,10 +155,8 @@ class Relay:
         except Exception as error:
             if not isinstance(error, DestinationBusy):
                 self.failures[batch.destination] = error
-            trouble, _ = self._holds.get(batch.destination) or (
-                Trouble(f"Delivery to {batch.destination!r}"),
-                0,
-            )
+            hold = self._holds.get(batch.destination)
+            trouble = hold[0] if hold else Trouble(f"Delivery to {batch.destination!r}")
             if batch.taken:
                 trouble.passed()
             is_expected = isinstance(error, TemporarilyUnavailable)
@@ -172,18 +177,17 @@ class Relay:
             rows.wait_for_destination(self.using, [message.id for message in batch.messages[batch.taken :]])
 
 
-def _decode(messages: list[Message]) -> tuple[list[tuple[Message, Any]], dict[int, Exception]]:
-    """The events with their data, and by id the error of each row that was corrupted."""
-    events, errors = [], dict[int, Exception]()
+def _decoded(messages: list[Message], errors: dict[int, Exception]) -> Iterator[tuple[Message, Any]]:
+    """Each event with its data, one at a time, since most is dropped. Corrupted rows go to `errors`."""
     for message in messages:
         try:
             data = _strict_json(message.data)
             if message.data.count("[") + message.data.count("{") > SAFE_DEPTH:
                 _check_depth(data)
-            events.append((message, data))
         except (ValueError, RecursionError) as error:
             errors[message.id] = error
-    return events, errors
+        else:
+            yield message, data
 
 
 def _check_depth(data: Any) -> None:

@@ -13,7 +13,7 @@ from django_redisops.outbox.writing import DEAD, PARTITIONS, TABLE
 from django_redisops.queues.failures import error_group, format_traceback, summarise
 
 BATCH_BYTES = 4 * 1024 * 1024
-SMALL_BYTES = 16 * 1024  # Larger payloads are fetched only once they are known to fit the batch.
+SMALL_BYTES = BATCH_BYTES // 1000  # Larger payloads are fetched only once they are known to fit the batch.
 
 
 def lanes(using: str) -> list[str]:
