@@ -89,14 +89,11 @@ class Worker:
 
     def _run_once(self) -> None:
         # One role's work can be the next one's input, so go round until none of them finds any.
-        working = list(self.lanes.values())
-        while working:
+        # A role that failed goes on too, since only one of its destinations or queues may be at fault.
+        while True:
             before = self.handled
-            for lanes in list(working):
-                errors = len(self._errors)
+            for lanes in self.lanes.values():
                 self._together(lanes, Lane.run_until_idle)
-                if len(self._errors) > errors:
-                    working.remove(lanes)
             if len(self.lanes) == 1 or self.handled == before:
                 return
 
