@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from time import monotonic
 
-from django.db import InterfaceError, OperationalError
+from django.db import InterfaceError, InternalError, OperationalError
 
 from django_redisops.core.sql import close_stale_connections
 from django_redisops.exceptions import RedisUnavailable
@@ -14,7 +14,9 @@ from django_redisops.workers.roles import Role
 
 logger = logging.getLogger("django_redisops.workers")
 
-OUTAGES = (RedisUnavailable, OperationalError, InterfaceError)
+UNREACHABLE = (RedisUnavailable, OperationalError, InterfaceError)
+# InternalError is how PostgreSQL ends a transaction that stalled, and how a demoted server refuses a write.
+OUTAGES = (*UNREACHABLE, InternalError)
 FIRST_BACKOFF_SECONDS = 0.05
 MAX_BACKOFF_SECONDS = 2.0
 PROBE_SECONDS = 1.0
