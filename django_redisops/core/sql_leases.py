@@ -29,6 +29,21 @@ def lock_partition(using: str, name: str, part: int, stall_seconds: float) -> It
         yield bool(sql.fetch(using, f"{row} {sql.for_update(using, skip_locked=True)}", [name]))
 
 
+def stay_member(using: str, name: str, owner: str, seconds: float) -> None:
+    """Tell other processes that `owner` lives, and may be taken to for so long."""
+    now = sql.now_us(using)
+    expiry = f"{now} + {int(seconds * 1e6)}"
+    if not sql.execute(using, f"UPDATE {MEMBERS} SET expires_us = {expiry} WHERE owner = %s", [owner]):
+        sql.execute(using, f"DELETE FROM {MEMBERS} WHERE expires_us < {now}")
+        sql.insert_rows(using, f"{MEMBERS} (name, owner, expires_us)", f"(%s, %s, {expiry})", [(name, owner)])
+
+
+def living_members(using: str, name: str) -> dict[str, int]:
+    """By owner, when its time is up."""
+    query = f"SELECT owner, expires_us FROM {MEMBERS} WHERE name = %s AND expires_us > {sql.now_us(using)}"
+    return dict(sql.fetch(using, query, [name]))
+
+
 class PartitionLeases:
     """Call `refresh()` before each batch, from one thread, and `release()` on pausing or stopping.
 
@@ -54,13 +69,14 @@ class PartitionLeases:
         self.fences = {}
         now = sql.now_us(self.using)
         expiry = f"{now} + {int(self.seconds * 1e6)}"
-        share = self._announce(now, expiry)
+        share = self._announce()
         mine, params = f"name = %s AND owner = %s AND expires_us > {now}", [self.name, self.owner]
         sql.execute(self.using, f"UPDATE {LEASES} SET expires_us = {expiry} WHERE {mine}", params)
         held = sql.fetch(self.using, f"SELECT part, fence FROM {LEASES} WHERE {mine} ORDER BY part", params)
         if len(held) > share:
             self._give_up(part for part, _ in held[share:])
         elif len(held) < share:
+            create_partitions(self.using, self.name, self.count)
             fence = f"CASE WHEN fence < {now} THEN {now} ELSE fence + 1 END"
             held += sql.claim_rows(
                 self.using,
@@ -92,17 +108,11 @@ class PartitionLeases:
             sql.execute(self.using, f"DELETE FROM {MEMBERS} WHERE owner = %s", [self.owner])
             self._joined = False
 
-    def _announce(self, now: str, expiry: str) -> int:
+    def _announce(self) -> int:
         """Tell the others that this process lives, and return how many partitions are its share."""
-        renew = f"UPDATE {MEMBERS} SET expires_us = {expiry} WHERE owner = %s"
-        if not sql.execute(self.using, renew, [self.owner]):
-            create_partitions(self.using, self.name, self.count)
-            sql.execute(self.using, f"DELETE FROM {MEMBERS} WHERE expires_us < {now}")
-            into = f"{MEMBERS} (name, owner, expires_us)"
-            sql.insert_rows(self.using, into, f"(%s, %s, {expiry})", [(self.name, self.owner)])
+        stay_member(self.using, self.name, self.owner, self.seconds)
         self._joined = True
-        living = f"SELECT owner FROM {MEMBERS} WHERE name = %s AND expires_us > {now}"
-        members = sorted({self.owner, *(row[0] for row in sql.fetch(self.using, living, [self.name]))})
+        members = sorted({self.owner, *living_members(self.using, self.name)})
         each, extra = divmod(self.count, len(members))
         return each + (members.index(self.owner) < extra)
 

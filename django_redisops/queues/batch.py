@@ -18,7 +18,7 @@ from django_redisops.queues.policy import MAX_CRASHES
 from django_redisops.queues.sql_store import SqlStore
 from django_redisops.queues.store import Store
 from django_redisops.workers import Role
-from django_redisops.workers.lane import OUTAGES
+from django_redisops.workers.lane import UNREACHABLE
 
 logger = logging.getLogger("django_redisops.queues")
 
@@ -164,7 +164,10 @@ class Batch:
     def keep_alive(self) -> None:
         if monotonic() - self._renewed_at > self.store.policy.lease / 4:
             started = monotonic()
-            self.store.renew(self.messages, self.token)
+            if self.handler.atomic and isinstance(self.store, SqlStore):
+                self.store.vouch_for(self.token)
+            else:
+                self.store.renew(self.messages, self.token)
             self._renewed_at = started
         overdue = monotonic() > self._deadline and not self.handler.batch_size
         if (overdue or self._ended) and not self._telling.locked():
@@ -210,4 +213,4 @@ def _may_be_one_messages_fault(messages: list[Message], error: BaseException) ->
     """A batch is retried whole at first and during outages, but nothing dies for a neighbour's fault."""
     if isinstance(error, Reject) or any(message.is_last_attempt for message in messages):
         return True
-    return not isinstance(error, OUTAGES) and any(message.failures for message in messages)
+    return not isinstance(error, UNREACHABLE) and any(message.failures for message in messages)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from django_redisops.core import Op, SyncCall, sql
-from django_redisops.core.sql_leases import lock_partition
+from django_redisops.core.sql_leases import living_members, lock_partition, stay_member
 from django_redisops.core.wakeup import wake_on_commit
 from django_redisops.queues import sql_push
 from django_redisops.queues.messages import Change, Envelope, Message, State
@@ -90,20 +90,25 @@ class SqlStore(Store):
             for state, at in zip(TIMED, times, strict=True):
                 if at is None:
                     continue
-                waits.append((at - now) / 1e6)
-                if at <= now or (ignore_delays and state != State.RUNNING):
-                    moved |= self._promote(
-                        shard, state, max(at, now), ignore_delays and state != State.RUNNING
-                    )
-                elif self.policy.ordered and state != State.DELAYED:
+                early = ignore_delays and state != State.RUNNING
+                if at <= now or early:
+                    if self._promote(shard, state, max(at, now), early):
+                        moved = True
+                    elif state == State.RUNNING:
+                        at = min(self._vouched().values(), default=at)
+                if at > now and not early and self.policy.ordered and state != State.DELAYED:
                     blocked = True
+                waits.append((at - now) / 1e6)
             if (moved or head is not None) and not blocked:
                 ready.append(shard)
         return Survey(ready, min(waits, default=None))
 
     def _promote(self, shard: int, state: State, until: int, everything: bool) -> bool:
         where = f"queue = %s AND shard = {shard} AND state = {state} AND band = 0"
-        assign = make_ready(self.policy) + (", rescues = rescues + 1" if state == State.RUNNING else "")
+        assign = make_ready(self.policy)
+        if state == State.RUNNING:
+            where += "".join([f" AND claim <> {int(token)}" for token in self._vouched()])
+            assign += ", rescues = rescues + 1"
         moved = False
         while rows := sql.claim_rows(
             self.using,
@@ -189,6 +194,13 @@ class SqlStore(Store):
             assign=assign,
             columns="id",
         )
+
+    def vouch_for(self, token: int) -> None:
+        """Renew without touching the rows: a handler's REPEATABLE READ transaction could not delete them."""
+        stay_member(self.using, f"claims:{self.name}", str(token), self.policy.lease)
+
+    def _vouched(self) -> dict[str, int]:
+        return living_members(self.using, f"claims:{self.name}")
 
     def settle(self, done: Sequence[Message], changes: Sequence[Change], token: int) -> set[int]:
         if not changes and sql.vendor(self.using) != "mysql":

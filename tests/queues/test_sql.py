@@ -1,6 +1,7 @@
 """What only the SQL store does: transactions and databases."""
 
 import asyncio
+import time
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -8,8 +9,10 @@ from django.contrib.auth.models import Group
 from django.db import connection, transaction
 
 from django_redisops.models import QueueMessage
-from django_redisops.queues import DeadLetters, run_due
-from tests.support.waiting import in_parallel
+from django_redisops.queues import DeadLetters, Queue, consumers, run_due
+from django_redisops.queues.feed import Feed
+from django_redisops.workers import Role, Worker
+from tests.support.waiting import eventually, in_parallel
 
 pytestmark = [
     pytest.mark.django_db(transaction=True, databases=["default", "other"]),
@@ -92,6 +95,56 @@ def test_an_atomic_handlers_writes_are_undone_when_it_fails(declare):
         run_due([queue])
     assert [group.name for group in Group.objects.all()] == ["good"]
     assert (queue.depth(), DeadLetters(queue).count()) == (0, 1)
+
+
+def test_an_atomic_handler_on_a_snapshot_outlasts_its_lease_and_commits(declare):
+    queue = declare(handler=False, retries=[], lease=0.01)
+    store = queue.store_for(None)
+
+    def meanwhile(_):
+        time.sleep(0.02)  # The lease that came with the claim ends.
+        batch.store = Queue("work", lease=600, register=False).store_for(None)
+        batch._renewed_at -= 600
+        batch.keep_alive()
+        batch.store = store
+        return store.survey([0])
+
+    @queue.handler(atomic=True)
+    def write(name):
+        if connection.vendor == "postgresql":
+            connection.cursor().execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        Group.objects.create(name=name)
+        if connection.vendor != "sqlite":  # Where nobody else can write meanwhile.
+            ((ready, next_due),) = in_parallel(meanwhile, 1)
+            assert (ready, 500 < next_due <= 600) == ([], True)
+
+    queue.push("once")
+    batch = Feed(store, queue.consumer).claim(1)
+    batch.run(Role())
+    batch.settle()
+    assert (batch.error, Group.objects.count(), queue.depth()) == (None, 1, 0)
+
+
+def test_an_atomic_handlers_message_comes_back_once_its_worker_stops_renewing(declare):
+    queue = declare(lease=0.05)
+    store = queue.store_for(None)
+    queue.push(1)
+    store.claim(0, 1, 7)
+    store.vouch_for(7)
+    eventually(lambda: run_due([queue]))
+    assert queue.seen == [1]
+
+
+def test_an_outcome_is_stored_although_postgresql_ended_its_idle_transaction(declare, monkeypatch):
+    queue = declare(handler=lambda payload: 1 / 0, retries=[], lease=0.2)
+    store, stalls = queue.store_for(None), [0.3]
+    move = store._move
+    monkeypatch.setattr(
+        store, "_move", lambda *args: time.sleep(stalls.pop() if stalls else 0) or move(*args)
+    )
+    queue.push(1)
+    Worker(consumers([queue]), once=True).run()
+    assert DeadLetters(queue).count() == 1
 
 
 def test_async_twins(declare):
