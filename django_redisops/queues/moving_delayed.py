@@ -22,7 +22,7 @@ def peek(store: Store, shard: int, state: State, offset: int, limit: int) -> lis
     """Delayed or retrying messages, soonest first, each with the seconds until it is due."""
     if isinstance(store, SqlStore):
         query = (
-            f"SELECT {COLUMNS}, place - {sql.now_us(store.using)} FROM {TABLE}"
+            f"SELECT {COLUMNS}, place - {store.now} FROM {TABLE}"
             f" WHERE queue = %s AND shard = {shard} AND state = {state}"
             f" ORDER BY band, place, id LIMIT {limit} OFFSET {offset}"
         )

@@ -50,7 +50,7 @@ class SqlGraveyard(Graveyard):
         return [Grave(Message(self.store, *row), died, group) for died, group, *row in rows]
 
     def revive(self, addresses: Sequence[Address]) -> int:
-        now = sql.now_us(self.using)
+        now = self.store.now
         assign = (
             f"{make_ready(self.store.policy, now)}, due_us = {now}, failures = 0, rescues = 0, crashes = 0"
         )

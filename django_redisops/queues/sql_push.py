@@ -1,8 +1,9 @@
 """Inserting messages, in the caller's transaction."""
 
+import contextlib
 import functools
 import itertools
-import json
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from django.db import IntegrityError, transaction
@@ -22,8 +23,7 @@ STAND_IN_DELAY_US = 10_000_000
 
 
 def push(store: "SqlStore", envelope: Envelope) -> str | None:
-    using, values = store.using, _values(store, envelope)
-    insert = f"INSERT INTO {INTO} VALUES {_template(store, envelope)} {_on_conflict(using, envelope)}"
+    using, insert, values = store.using, _statement(store, envelope), _values(store, envelope)
     if envelope.debounce is not None:
         number = sql_snapshot.unless_refused(
             using, lambda: sql.insert_one(using, insert, values), lambda: _stand_in(store, envelope)
@@ -33,13 +33,29 @@ def push(store: "SqlStore", envelope: Envelope) -> str | None:
     else:
         # ON CONFLICT DO NOTHING would abort a REPEATABLE READ transaction that cannot see the twin.
         try:
-            with transaction.atomic(using):
+            with contextlib.nullcontext() if transaction.get_autocommit(using) else transaction.atomic(using):
                 number = sql.insert_one(using, insert, values)
         except IntegrityError:
             return None
-    if envelope.delay_us < WAKE_WITHIN_US:
-        store.wake()
+    _wake_if_soon(store, envelope.delay_us)
     return store.format_id(number, envelope.shard)
+
+
+def push_with(store: "SqlStore", envelope: Envelope, write: str, params: Sequence[Any]) -> None:
+    """Push a message that has no key, and make another write, as one change."""
+    insert, values = _statement(store, envelope), _values(store, envelope)
+    if store.vendor == "postgresql":  # One round trip instead of four.
+        sql.execute(store.using, f"WITH other AS ({write}) {insert}", [*params, *values])
+    else:
+        with transaction.atomic(store.using, savepoint=False):
+            sql.execute(store.using, insert, values)
+            sql.execute(store.using, write, params)
+    _wake_if_soon(store, envelope.delay_us)
+
+
+def _wake_if_soon(store: "SqlStore", delay_us: int) -> None:
+    if delay_us < WAKE_WITHIN_US:
+        store.wake()
 
 
 def push_many(store: "SqlStore", envelopes: list[Envelope]) -> int:
@@ -53,22 +69,21 @@ def push_many(store: "SqlStore", envelopes: list[Envelope]) -> int:
                 continue
             rows = [_values(store, envelope) for envelope in alike]
             if first.dedupe is None:
-                _insert(store.using, template, rows)
+                sql.insert_rows(store.using, INTO, template, rows)
                 continue
-            for start in range(0, len(rows), CHUNK):
-                accepted -= _insert_unless_taken(store.using, template, rows[start : start + CHUNK])
+            for chunk in sql.chunks(rows, CHUNK):
+                accepted -= _insert_unless_taken(store.using, template, chunk)
         if any(envelope.delay_us < WAKE_WITHIN_US for envelope in envelopes):
             store.wake()
     return accepted
 
 
 def _debounce_many(store: "SqlStore", template: str, envelopes: list[Envelope]) -> None:
-    def stand_ins() -> None:
-        for envelope in envelopes:
-            _stand_in(store, envelope)
+    def stand_ins() -> int:
+        return len([_stand_in(store, envelope) for envelope in envelopes])
 
-    rows, suffix = [_values(store, each) for each in envelopes], _on_conflict(store.using, envelopes[0])
-    upsert = functools.partial(_insert, store.using, template, rows, suffix)
+    rows, suffix = [_values(store, each) for each in envelopes], _on_conflict(store, envelopes[0])
+    upsert = functools.partial(sql.insert_rows, store.using, INTO, template, rows, suffix)
     sql_snapshot.unless_refused(store.using, upsert, stand_ins)
 
 
@@ -76,28 +91,16 @@ def _stand_in(store: "SqlStore", envelope: Envelope) -> int:
     # The delay keeps it from running beside its twin. An ordered shard does that itself.
     delay_us = envelope.delay_us + (0 if store.policy.ordered else STAND_IN_DELAY_US)
     keyless = envelope._replace(debounce=None, delay_us=delay_us)
-    insert = f"INSERT INTO {INTO} VALUES {_template(store, keyless)}"
-    number = sql.insert_one(store.using, insert, _values(store, keyless))
+    number = sql.insert_one(store.using, _statement(store, keyless), _values(store, keyless))
     debounce = (
         f"WITH gone AS (DELETE FROM {TABLE} WHERE id = {number} AND state <= {State.DELAYED} RETURNING id)"
         f" INSERT INTO {TABLE} (id, {FIELDS}) SELECT id, {_template(store, envelope)[1:-1]} FROM gone"
-        f" {_on_conflict(store.using, envelope)}"
+        f" {_on_conflict(store, envelope)}"
     )
     sql_snapshot.after_commit(
         store.using, lambda: sql.execute(store.using, debounce, _values(store, envelope))
     )
     return number
-
-
-def _insert(using: str, template: str, rows: list[tuple[Any, ...]], suffix: str = "") -> None:
-    if sql.vendor(using) != "postgresql":
-        sql.insert_rows(using, INTO, template, rows, suffix)
-        return
-    # The driver and the planner take far longer over a long VALUES list than over one JSON parameter.
-    fields = ("r->>0", "(r->>1)::smallint", "r->>2", "r->>3", "r->>4", "r->>5")[: len(rows[0])]
-    select = f"SELECT {template[1:-1] % fields} FROM jsonb_array_elements(%s::jsonb) r"
-    for chunk in sql.insert_chunks(rows):
-        sql.execute(using, f"INSERT INTO {INTO} {select} {suffix}", [json.dumps(chunk)])
 
 
 def _kind(envelope: Envelope) -> tuple[int, int, bool, bool]:
@@ -113,43 +116,48 @@ def _newest_of_each_key(envelopes: list[Envelope]) -> list[Envelope]:
     return list(merged.values())
 
 
-def _insert_unless_taken(using: str, template: str, rows: list[tuple[Any, ...]]) -> int:
+def _insert_unless_taken(using: str, template: str, rows: Sequence[tuple[Any, ...]]) -> int:
     """Returns how many rows were duplicates."""
     try:
         with transaction.atomic(using):
-            _insert(using, template, rows)
+            sql.insert_rows(using, INTO, template, rows)
     except IntegrityError:
         if len(rows) == 1:
             return 1
-        size = max(1, len(rows) // 16)
-        return sum(
-            _insert_unless_taken(using, template, rows[at : at + size]) for at in range(0, len(rows), size)
-        )
+        parts = sql.chunks(rows, max(1, len(rows) // 16))
+        return sum(_insert_unless_taken(using, template, part) for part in parts)
     return 0
 
 
+def _statement(store: "SqlStore", envelope: Envelope) -> str:
+    return f"INSERT INTO {INTO} VALUES {_template(store, envelope)} {_on_conflict(store, envelope)}"
+
+
 def _template(store: "SqlStore", envelope: Envelope) -> str:
-    due = f"{sql.now_us(store.using)} + {envelope.delay_us}"
-    if envelope.delay_us:
-        position = f"{State.DELAYED}, 0, {due}"
+    _, _, delay_us, priority, dedupe, debounce, _ = envelope
+    if delay_us:
+        due = f"{store.now} + {delay_us}"
+        position = f"{State.DELAYED}, 0, {due}, {due}"
     else:
-        position = f"{State.READY}, {-envelope.priority}, {0 if store.policy.ordered else due}"
-    keys = "NULL, NULL" if envelope.dedupe is None and envelope.debounce is None else "%s, %s"
-    return f"({position}, {due}, {envelope.priority}, %s, %s, %s, %s, {keys})"
+        position = f"{State.READY}, {-priority}, {0 if store.policy.ordered else store.now}, {store.now}"
+    keys = "NULL, NULL" if dedupe is None and debounce is None else "%s, %s"
+    return f"({position}, {priority}, %s, %s, %s, %s, {keys})"
 
 
 def _values(store: "SqlStore", envelope: Envelope) -> tuple[Any, ...]:
     body, shard, _, _, dedupe, debounce, shard_key = envelope
+    if dedupe is None and debounce is None and shard_key is None:
+        return store.name, shard, body, ""
     keys = {"dedupe": dedupe, "debounce": debounce, "shard_key": shard_key}
     given = {name: key for name, key in keys.items() if key is not None}
-    values = (store.name, shard, body, payloads.dumps(given) if given else "")
+    values = (store.name, shard, body, payloads.dumps(given))
     return values if dedupe is None and debounce is None else (*values, *slots(store.name, dedupe, debounce))
 
 
-def _on_conflict(using: str, envelope: Envelope) -> str:
+def _on_conflict(store: "SqlStore", envelope: Envelope) -> str:
     """The update also locks the waiting twin, so that it cannot start before the pusher commits."""
     if envelope.debounce is None:
         return ""
-    if sql.vendor(using) == "mysql":
+    if store.vendor == "mysql":
         return "ON DUPLICATE KEY UPDATE payload = VALUES(payload), id = LAST_INSERT_ID(id)"
     return "ON CONFLICT (slot) DO UPDATE SET payload = excluded.payload"

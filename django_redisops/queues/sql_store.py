@@ -29,6 +29,8 @@ class SqlStore(Store):
         self.name = name
         self.policy = policy
         self.using = using
+        self.vendor = sql.vendor(using)
+        self.now = sql.now_us(using)  # As SQL.
         self.dead = SqlGraveyard(self)
         self._suffix = "" if using == "default" else f"@{using}"
 
@@ -56,10 +58,9 @@ class SqlStore(Store):
         return (yield SyncCall(self._census))
 
     def _census(self) -> Census:
-        now = sql.now_us(self.using)
         # A delay that has ended is backlog, whether or not a worker has noticed.
-        state = f"CASE WHEN state < {State.RUNNING} AND due_us <= {now} THEN 0 ELSE state END"
-        query = f"SELECT {state}, COUNT(*), {now} - MIN(due_us) FROM {TABLE} WHERE queue = %s GROUP BY 1"
+        state = f"CASE WHEN state < {State.RUNNING} AND due_us <= {self.now} THEN 0 ELSE state END"
+        query = f"SELECT {state}, COUNT(*), {self.now} - MIN(due_us) FROM {TABLE} WHERE queue = %s GROUP BY 1"
         rows = sql.fetch(self.using, query, [self.name])
         ages = [max(0, age / 1e6) for state, _, age in rows if state == State.READY]
         return Census({State(state): count for state, count, _ in rows}, max(ages, default=None))
@@ -83,7 +84,7 @@ class SqlStore(Store):
         numbers = " UNION ALL ".join(f"SELECT {shard} AS n" for shard in shards)
         first = f"(SELECT place FROM {TABLE} WHERE queue = %s AND shard = s.n AND state = {{}}"
         firsts = ", ".join(f"{first.format(state)} ORDER BY band, place LIMIT 1)" for state in (0, *TIMED))
-        query = f"SELECT s.n, {sql.now_us(self.using)}, {firsts} FROM ({numbers}) s"
+        query = f"SELECT s.n, {self.now}, {firsts} FROM ({numbers}) s"
         ready, waits = [], []
         for shard, now, head, *times in sql.fetch(self.using, query, [self.name] * 4):
             moved = blocked = False
@@ -176,7 +177,7 @@ class SqlStore(Store):
         )
 
     def _expiry(self) -> str:
-        return f"{sql.now_us(self.using)} + {int(self.policy.lease * 1e6)}"
+        return f"{self.now} + {int(self.policy.lease * 1e6)}"
 
     def _held(self, messages: Sequence[Message], token: int) -> str:
         return f"{sql.among(self.using, 'id', [message.number for message in messages])} AND claim = {token}"
@@ -203,7 +204,7 @@ class SqlStore(Store):
         return living_members(self.using, f"claims:{self.name}")
 
     def settle(self, done: Sequence[Message], changes: Sequence[Change], token: int) -> set[int]:
-        if not changes and sql.vendor(self.using) != "mysql":
+        if not changes and self.vendor != "mysql":
             delete = f"DELETE FROM {TABLE} WHERE {self._held(done, token)} RETURNING id"
             return {row[0] for row in sql.fetch(self.using, delete)}
         alike: dict[tuple[Any, ...], list[Message]] = {}
@@ -228,7 +229,7 @@ class SqlStore(Store):
         return {row[0] for row in held}
 
     def _move(self, state: State, delay_us: int, group: int) -> str:
-        at = f"{sql.now_us(self.using)} + {delay_us}"
+        at = f"{self.now} + {delay_us}"
         if state == State.READY:
             return make_ready(self.policy)
         if state == State.RUNNING:

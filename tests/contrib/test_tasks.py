@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import signal
+from collections import OrderedDict
 from datetime import timedelta
 
 import pytest
@@ -10,7 +11,13 @@ from django.db import transaction
 from django.utils import timezone
 
 from django_redisops.contrib.tasks import RedisOpsBackend
-from django_redisops.contrib.tasks.api import InvalidTask, TaskResultDoesNotExist, signals
+from django_redisops.contrib.tasks.api import (
+    InvalidTask,
+    TaskResultDoesNotExist,
+    TaskResultStatus,
+    normalize_json,
+    signals,
+)
 from django_redisops.contrib.tasks.records import describe_call
 from django_redisops.models import TaskRecord
 from django_redisops.ops.pruning import prune
@@ -78,6 +85,12 @@ def test_a_result_follows_its_task():
     assert result.return_value == {"value": "é\0", "pair": [1, 2]}
     assert (result.task.priority, result.task.queue_name, result.args) == (5, "mail", ["é\0"])
     assert result.enqueued_at <= result.started_at == result.last_attempted_at <= result.finished_at
+
+
+@pytest.mark.parametrize("store", ["sql"])
+def test_arguments_are_normalised_as_django_does():
+    value = ({b"k": (b"v", range(2)), 1: OrderedDict(a=[None, 1.5, True])}, TaskResultStatus.READY)
+    assert jobs.note.enqueue(value).args == normalize_json([value])
 
 
 def test_priority_and_run_after():

@@ -27,7 +27,7 @@ from django_redisops.contrib.tasks.results import Results
 from django_redisops.contrib.tasks.running import Runner
 from django_redisops.core import payloads
 from django_redisops.queues import registry
-from django_redisops.queues.sql_store import SqlStore
+from django_redisops.queues.sealing import seal
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -73,16 +73,14 @@ class RedisOpsBackend(BaseTaskBackend):
     def enqueue(self, task: "Task[P, R]", args: Any, kwargs: Any) -> "TaskResult[P, R]":
         self.validate_task(task)
         queue = self.declare_queues()[task.queue_name if self.queues else ANY_QUEUE]
-        call = describe_call(task, args, kwargs) | {"backend": self.alias}
-        push = functools.partial(_push, queue, call, task.run_after)
-        payloads.dumps(call)  # Refused here, it neither spoils a transaction nor fails after its commit.
-        if isinstance(store := queue.store_for(None), SqlStore):
-            with transaction.atomic(store.using, savepoint=False):
-                push()
-        elif _in_transaction(using := self.options.get("DATABASE") or DEFAULT_DB_ALIAS):
-            transaction.on_commit(push, using)
+        call = describe_call(task, args, kwargs)
+        call["backend"] = self.alias
+        using = self.options.get("DATABASE") or DEFAULT_DB_ALIAS
+        if queue.policy.store == "redis" and _in_transaction(using):
+            payloads.dumps(call)  # Refused now, not after the commit.
+            transaction.on_commit(functools.partial(_push, queue, call, task.run_after), using)
         else:
-            push()
+            _push(queue, call, task.run_after)
         result = build_result(task, call, NOT_STARTED)
         signals.task_enqueued.send(type(self), task_result=result)
         return cast("TaskResult[P, R]", result)
@@ -98,8 +96,8 @@ class RedisOpsBackend(BaseTaskBackend):
 
 def _push(queue: TaskQueue, call: Call, run_after: datetime | None) -> None:
     delay = max(0, run_after.timestamp() - time.time()) if run_after else None
-    queue.push(call, delay=delay, priority=call["priority"])
-    queue.results.create(call)
+    envelope = seal(queue.router, call, delay, call["priority"], None, None, None)
+    queue.results.enqueue(queue.store_for(None), envelope, call["id"])
 
 
 def _in_transaction(using: str) -> bool:

@@ -27,6 +27,19 @@ Progress = dict[str, Any]
 
 NOT_STARTED: Progress = {"status": "READY"}
 is_result_id = re.compile(r"[0-9a-f]{32}").fullmatch
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+
+
+def as_json(value: Any) -> Any:
+    """Django's `normalize_json`, without the cost of its tests on the plain types."""
+    if type(value) is dict:
+        return {
+            key if type(key) is str else as_json(key): item if type(item) in _SCALARS else as_json(item)
+            for key, item in value.items()
+        }
+    if type(value) is list or type(value) is tuple:
+        return [item if type(item) in _SCALARS else as_json(item) for item in value]
+    return value if type(value) in _SCALARS else normalize_json(value)
 
 
 def describe_call(task: "Task[..., Any]", args: Any, kwargs: Any) -> Call:
@@ -39,8 +52,8 @@ def describe_call(task: "Task[..., Any]", args: Any, kwargs: Any) -> Call:
         # The time keeps new rows together in the index; the rest makes an id impossible to guess.
         "id": f"{int(now):09x}{secrets.token_hex(12)}"[:32],
         "task": task.module_path,
-        "args": normalize_json(args),
-        "kwargs": normalize_json(kwargs),
+        "args": as_json(args),
+        "kwargs": as_json(kwargs),
         "backend": task.backend,
         "queue_name": task.queue_name,
         "priority": int(task.priority),

@@ -4,8 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from django_redisops.contrib.tasks.records import NOT_STARTED, Call, Progress, is_result_id
-from django_redisops.core import Command, Script, key_prefix, payloads, sql
+from django_redisops.core import Command, Script, key_prefix, payloads, run, sql
+from django_redisops.queues import sql_push
 from django_redisops.queues.databases import routed_database
+from django_redisops.queues.messages import Envelope
+from django_redisops.queues.sql_store import SqlStore
+from django_redisops.queues.store import Store
 
 TABLE = "redisops_task"
 INTO = f"{TABLE} (id, status, progress, payload, expires_us)"
@@ -29,8 +33,9 @@ class Results:
         self.ttl = ttl
         self._using = using
 
-    def create(self, call: Call) -> None:
-        """Called after the push, so a worker may have been quicker."""
+    def enqueue(self, store: Store, envelope: Envelope, result_id: str) -> None:
+        """Push a task, and create its record."""
+        run(store.push(envelope))
 
     def find(self, result_id: str) -> tuple[Call, Progress] | None:
         return None
@@ -52,9 +57,10 @@ class SqlResults(Results):
     def using(self) -> str:
         return self._using or routed_database()
 
-    def create(self, call: Call) -> None:
+    def enqueue(self, store: Store, envelope: Envelope, result_id: str) -> None:
+        assert isinstance(store, SqlStore)
         insert = f"INSERT INTO {INTO} VALUES (%s, 'READY', '', %s, NULL)"
-        sql.execute(self.using, insert, [call["id"], payloads.dumps(call)])
+        sql_push.push_with(store, envelope, insert, [result_id, envelope.body])
 
     def find(self, result_id: str) -> tuple[Call, Progress] | None:
         rows = self._read("payload, progress", [result_id])
@@ -99,8 +105,9 @@ class SqlResults(Results):
 
 
 class RedisResults(Results):
-    def create(self, call: Call) -> None:
-        Command("HSETNX", _key(call["id"]), "payload", payloads.dumps(call), repeatable=True).perform()
+    def enqueue(self, store: Store, envelope: Envelope, result_id: str) -> None:
+        super().enqueue(store, envelope, result_id)  # First, or a failure would leave a record for ever.
+        Command("HSETNX", _key(result_id), "payload", envelope.body, repeatable=True).perform()
 
     def find(self, result_id: str) -> tuple[Call, Progress] | None:
         return _decode(*Command("HMGET", _key(result_id), "payload", "progress", repeatable=True).perform())

@@ -7,9 +7,9 @@ from typing import Any
 
 from django.db import Error as DatabaseFailure
 
-from django_redisops.contrib.tasks.api import TaskContext, TaskResult, normalize_json, signals
+from django_redisops.contrib.tasks.api import TaskContext, TaskResult, signals
 from django_redisops.contrib.tasks.recording import Attempt, Recorder
-from django_redisops.contrib.tasks.records import build_result, restore_task
+from django_redisops.contrib.tasks.records import as_json, build_result, restore_task
 from django_redisops.exceptions import RedisUnavailable
 from django_redisops.queues import Reject, current_message
 from django_redisops.queues.failures import format_traceback
@@ -38,7 +38,7 @@ class Runner:
                 raise problem
             value = _call(result)
             returned = True
-            attempt.succeed(normalize_json(value))
+            attempt.succeed(as_json(value))
         except KeyboardInterrupt:
             raise
         except BaseException as error:
