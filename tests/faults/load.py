@@ -1,6 +1,7 @@
 """The mix of clients, each of which is a thread."""
 
 import itertools
+import re
 import threading
 import time
 
@@ -14,7 +15,7 @@ SECONDS_PER_LIMIT = 3
 
 
 def limit_tag():
-    return budgets.shard_of("ip:127.0.0.1").tally
+    return re.search("{(.*)}", budgets.shard_of("ip:127.0.0.1").budgets)[1]
 
 
 def lock_name(seed):
