@@ -112,7 +112,7 @@ def count_a_refused_task_as_sent(patch):
         with contextlib.suppress(TemporarilyUnavailable):
             original(*args)
 
-    wrap(patch, "contrib.celery.delivery.CeleryBroker.deliver", deliver)
+    wrap(patch, "contrib.celery.delivery.Brokers.deliver", deliver)
 
 
 @breaks("order", "kill relay")
