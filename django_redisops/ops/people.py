@@ -9,9 +9,10 @@ from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
 
 from django_redisops.ops.snapshot import Reader
-from django_redisops.ops.usage import uses_sessions, uses_visits
+from django_redisops.ops.usage import uses_sessions
 from django_redisops.sessions import SessionInfo, sessions_for
 from django_redisops.visits import last_visit
+from django_redisops.visits.checks import uses_visits
 
 
 @dataclass(frozen=True, slots=True)

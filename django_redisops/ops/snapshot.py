@@ -14,7 +14,6 @@ from django_redisops.core import sql
 from django_redisops.core.sql_leases import MEMBERS
 from django_redisops.exceptions import RedisUnavailable
 from django_redisops.ops.health import RedisHealth, redis_health
-from django_redisops.ops.usage import uses_visits
 from django_redisops.outbox.aliases import routed_database
 from django_redisops.queues import (
     Minute,
@@ -25,6 +24,7 @@ from django_redisops.queues import (
     undeclared_queues,
     usable_queues,
 )
+from django_redisops.visits.checks import uses_visits
 from django_redisops.visits.pending import queue as visits_queue
 from django_redisops.workers import Directive, WorkerInfo, directives, live_workers
 

@@ -13,7 +13,6 @@ from django_redisops.core.checks import middleware_position
 from django_redisops.core.endpoint import Endpoint, cache_endpoint, configured_endpoint
 from django_redisops.ratelimit import RateLimitMiddleware
 from django_redisops.sessions import SessionStore
-from django_redisops.visits import LastVisitMiddleware
 
 _FLUSHING = (DjangoRedisCache.clear, DjangoRedisPackageCache.clear)
 _LOOPBACK = {"127.0.0.1": "localhost", "::1": "localhost"}
@@ -26,10 +25,6 @@ def uses_sessions() -> bool:
 def uses_rate_limits() -> bool:
     """Only the middleware shows. Decorators and `Limiter` objects leave no trace in the settings."""
     return middleware_position(RateLimitMiddleware) is not None
-
-
-def uses_visits() -> bool:
-    return middleware_position(LastVisitMiddleware) is not None
 
 
 def flushing_caches() -> Iterator[str]:

@@ -8,8 +8,7 @@ from time import monotonic
 from typing import Any
 
 from django_redisops.conf import whole_number
-from django_redisops.core import Subscription, get_server
-from django_redisops.core.wakeup import RECONNECT_SECONDS
+from django_redisops.core import get_server
 from django_redisops.exceptions import RedisUnavailable
 from django_redisops.queues.batch import MAX_BATCH_SECONDS, Batch
 from django_redisops.queues.feed import HOUSEKEEPING_SECONDS, Feed
@@ -17,11 +16,9 @@ from django_redisops.queues.gate import Gate
 from django_redisops.queues.handlers import MAX_BATCH
 from django_redisops.queues.policy import POLL_SECONDS
 from django_redisops.queues.queue import Queue
-from django_redisops.queues.redis_shard import wake_channel
-from django_redisops.queues.redis_store import RedisStore
+from django_redisops.queues.redis_listener import listen
 from django_redisops.queues.registry import get_queue, registered_queues
 from django_redisops.queues.sql_rows import wake_topic
-from django_redisops.queues.store import Store
 from django_redisops.workers import Role
 
 logger = logging.getLogger("django_redisops.queues")
@@ -42,7 +39,7 @@ class Consumer(Role):
         self.crew: list[Consumer] = []  # Only the first consumer has one, and listens on its behalf.
         self.wake_topics = [wake_topic(queue.name) for queue in queues if queue.policy.store == "sql"]
         self.keep_alive_interval = min([MAX_BATCH_SECONDS, *(queue.policy.lease / 4 for queue in queues)])
-        self._gate = gate
+        self.gate = gate
         self._shards = shards
         self._feeds: dict[tuple[str, str], Feed] = {}
         self._turns: list[Feed] = []
@@ -53,8 +50,10 @@ class Consumer(Role):
         return {"queues": [queue.name for queue in self.queues]}
 
     def start(self) -> None:
-        if self.crew and not self.once and any(queue.policy.store == "redis" for queue in self.queues):
-            threading.Thread(target=self._listen, name="redisops-queues", daemon=True).start()
+        on_redis = [queue for queue in self.queues if queue.policy.store == "redis"]
+        if self.crew and on_redis and not self.once:
+            arguments = on_redis, self._wake_crew, self._stopped
+            threading.Thread(target=listen, args=arguments, name="redisops-queues", daemon=True).start()
 
     def work(self, limit: int) -> int:
         if monotonic() >= self._find_at:
@@ -89,24 +88,23 @@ class Consumer(Role):
 
     def _serve(self, feed: Feed, limit: int) -> int:
         feed.settle()
-        with self._gate.shared():
+        with self.gate.shared():
             batch = None if self.interrupted else feed.claim(limit)
             if batch is not None:
                 try:
                     self._run(feed, batch)
                 finally:
                     feed.settle()
-        with contextlib.suppress(
-            RedisUnavailable
-        ):  # A full Redis refuses figures, and must still be drained.
+        # A full Redis refuses figures, and must still be drained.
+        with contextlib.suppress(RedisUnavailable):
             feed.tidy()
         return max(1, batch.succeeded + batch.failed) if batch else 0
 
     def _run(self, feed: Feed, batch: Batch) -> None:
         suspect = batch.isolate_suspect()
         # Most rescues follow a deploy or a lost host, so only a second one is worth idling the other threads.
-        alone = suspect is not None and (suspect.rescues > 1 or self._gate.threads == 1)
-        with self._gate.alone() if alone else contextlib.nullcontext():
+        alone = suspect is not None and (suspect.rescues > 1 or self.gate.threads == 1)
+        with self.gate.alone() if alone else contextlib.nullcontext():
             if suspect is not None and alone:
                 if self.interrupted:
                     return
@@ -145,29 +143,9 @@ class Consumer(Role):
     def stop(self) -> None:
         self._stopped.set()
 
-    def _listen(self) -> None:
-        """The Redis store's scripts announce work on a channel, since a stream would be in another slot."""
-        stores: Iterable[Store] = [
-            queue.store_for(None) for queue in self.queues if queue.policy.store == "redis"
-        ]
-        topics = {
-            store.keys(shard).data.encode(): wake_topic(store.name)
-            for store in stores
-            if isinstance(store, RedisStore)
-            for shard in range(store.policy.shards)
-        }
-        subscription = Subscription(wake_channel())
-        while not self._stopped.is_set():
-            with contextlib.suppress(RedisUnavailable):
-                subscription.open().perform(None)
-                woken, renew_at = set(topics.values()), monotonic() + 60  # It may have died silently by then.
-                while not self._stopped.is_set() and monotonic() < renew_at:
-                    for consumer in self.crew if woken else ():
-                        consumer.woken(woken)
-                    key = subscription.receive(POLL_SECONDS).perform(None)
-                    woken = {topics[key]} if key in topics else set()
-            subscription.close().perform(None)
-            self._stopped.wait(RECONNECT_SECONDS)
+    def _wake_crew(self, topics: set[str]) -> None:
+        for consumer in self.crew:
+            consumer.woken(topics)
 
 
 def consumers(

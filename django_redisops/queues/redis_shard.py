@@ -25,10 +25,6 @@ def shard_keys(name: str, shard: int) -> ShardKeys:
     return ShardKeys(*[f"{base}:{field}" for field in ShardKeys._fields])
 
 
-def wake_channel() -> str:
-    return f"{key_prefix()}queues:wake"
-
-
 def names_key() -> str:
     return f"{key_prefix()}{{queues}}:names"
 

@@ -4,17 +4,18 @@ from typing import Any
 from django.core.checks import CheckMessage
 
 from django_redisops.core.checks import feature_check, middleware_position, needs_redis
+from django_redisops.visits.draining import drainers
 from django_redisops.visits.middleware import LastVisitMiddleware
-from django_redisops.visits.pending import ROLE, drainers
+from django_redisops.visits.pending import ROLE
 from django_redisops.workers import Role, register_role
 
 
-def visits_are_tracked() -> bool:
+def uses_visits() -> bool:
     return middleware_position(LastVisitMiddleware) is not None
 
 
 def _drainers(**options: Any) -> list[Role]:
-    return drainers() if visits_are_tracked() else []
+    return drainers() if uses_visits() else []
 
 
 register_role(ROLE, _drainers)
@@ -22,5 +23,5 @@ register_role(ROLE, _drainers)
 
 @feature_check()
 def check_visits() -> Iterator[CheckMessage]:
-    if visits_are_tracked():
+    if uses_visits():
         yield from needs_redis("LastVisitMiddleware")

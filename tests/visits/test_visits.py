@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import time
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -7,11 +8,13 @@ import pytest
 from django.contrib.auth.models import AnonymousUser, User
 from django.core import checks
 from django.core.management import call_command
+from django.db import transaction
 from django.test import AsyncClient, Client
 from django.utils import timezone
 
 from django_redisops import testing
 from django_redisops.models import LastVisit
+from django_redisops.queues import Push
 from django_redisops.sessions.record import Record
 from django_redisops.visits import alast_visit, aonline_users, last_visit, online_users
 from django_redisops.visits.pending import queue
@@ -158,11 +161,21 @@ def test_without_redis_the_request_succeeds_and_sql_answers(own_redis, client, u
         assert list(online_users()) == [user]
 
 
-def test_the_command_drains_what_is_due(client, user, configure):
+def test_the_command_drains_what_is_due(client, user, configure, django_assert_num_queries):
     configure(VISIT_DELAY="0")
     client.get("/public")
-    call_command("redisops_drain_visits", "--once", verbosity=0)
+    with django_assert_num_queries(1):
+        call_command("redisops_drain_visits", "--once", verbosity=0)
     assert LastVisit.objects.get().user == user
+
+
+@pytest.mark.parametrize("in_transaction", [False, True])
+def test_a_backlog_is_drained_whole_also_inside_a_transaction(in_transaction):
+    with transaction.atomic() if in_transaction else contextlib.nullcontext():
+        users = User.objects.bulk_create(User(username=str(number)) for number in range(4100))
+        queue.push_many(Push([str(user.pk), 1000], debounce=user.pk) for user in users)
+        call_command("redisops_drain_visits", "--once", verbosity=0)
+        assert (LastVisit.objects.count(), queue.depth()) == (4100, 0)
 
 
 def test_a_killed_drainer_loses_neither_its_visit_nor_one_that_came_meanwhile(processes):

@@ -1,7 +1,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from django_redisops.visits.pending import drainers
+from django_redisops.visits.draining import drainers
 from django_redisops.workers import Role, WorkerCommand
 
 

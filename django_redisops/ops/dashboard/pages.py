@@ -13,12 +13,13 @@ from django_redisops.ops import people
 from django_redisops.ops.conf import options
 from django_redisops.ops.dashboard import charts
 from django_redisops.ops.snapshot import Reader
-from django_redisops.ops.usage import uses_sessions, uses_visits
+from django_redisops.ops.usage import uses_sessions
 from django_redisops.ops.wording import audience, figure, span
 from django_redisops.outbox.dead import NAME as OUTBOX
 from django_redisops.queues import DeadLetters, get_queue
 from django_redisops.ratelimit import most_refused
 from django_redisops.visits import online_users
+from django_redisops.visits.checks import uses_visits
 
 Query = Mapping[str, Any]
 Context = dict[str, Any]
