@@ -26,9 +26,7 @@ from django_redisops.queues.store import Store
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-@conf.derived
-def _stores() -> dict[tuple[Any, ...], Any]:
-    return {}
+_settings = conf.derived(object)  # Another object whenever the settings change.
 
 
 class Queue:
@@ -60,6 +58,8 @@ class Queue:
         self.role = role
         self.consumer: Handler | None = None
         self._url: str | None = None
+        self._stores: dict[str | None, Store] = {}  # By database, or None for Redis.
+        self._stores_are_for: object = None
         try:
             self.policy = parse_policy(
                 store=store,
@@ -170,7 +170,9 @@ class Queue:
 
     def debounce_command(self, payload: Any, key: str, delay: float) -> Command:
         """A debounced push to a Redis queue, not yet sent, for a pipeline. The queue has one shard."""
-        return self._redis_store().debounce_command(payloads.dumps(payload), key, int(delay * 1e6))
+        if type(store := self.store_for(None)) is not RedisStore:
+            raise ValueError(f"The queue {self.name!r} is not on Redis.")
+        return store.debounce_command(payloads.dumps(payload), key, int(delay * 1e6))
 
     def cancel(self, message_id: str) -> bool:
         """Delete a message that is waiting. False if it is running, dead or gone."""
@@ -206,33 +208,33 @@ class Queue:
             raise ValueError(f"The queue {self.name!r} is in SQL, so it is on no Redis server.")
         twin = copy.copy(self)
         twin.consumer, twin._first, twin._url = None, twin, Secret(url) if url else self._url
+        twin._stores_are_for = None
         return twin
 
     def store_for(self, using: str | None) -> Store:
         """Where a push goes."""
-        if self.policy.store == "redis":
-            if using is not None:
-                raise ValueError(f"using names a database, and the queue {self.name!r} is on Redis.")
-            return self._redis_store()
-        alias = using or self.using or databases.routed_database()
-        if (store := _stores().get((self, alias))) is None:
-            if self.using not in {None, alias} or not (using is None or databases.may_hold_messages(alias)):
-                raise ValueError(f"The queue {self.name!r} is not kept in the database {alias!r}.")
-            store = _stores()[self, alias] = SqlStore(self.name, self.policy, alias)
-        return store
+        on_redis = self.policy.store == "redis"
+        if on_redis and using is not None:
+            raise ValueError(f"using names a database, and the queue {self.name!r} is on Redis.")
+        alias = None if on_redis else using or self.using or databases.routed_database()
+        if self._stores_are_for is not _settings():
+            self._stores, self._stores_are_for = {}, _settings()
+        if (store := self._stores.get(alias)) is not None:
+            return store
+        if using is not None and (self.using not in {None, using} or not databases.may_hold_messages(using)):
+            raise ValueError(f"The queue {self.name!r} is not kept in the database {using!r}.")
+        return self._stores.setdefault(alias, self._make_store(alias))
+
+    def _make_store(self, alias: str | None) -> Store:
+        if alias is None:
+            return RedisStore(self.name, self.policy, self._server())
+        return SqlStore(self.name, self.policy, alias)
 
     def stores(self) -> list[Store]:
         """Everywhere that its messages can be."""
         if self.policy.store == "redis" or self.using:
             return [self.store_for(None)]
         return [self.store_for(None), *map(self.store_for, databases.writable_databases()[1:])]
-
-    def _redis_store(self) -> RedisStore:
-        if (store := _stores().get((self,))) is None:
-            if self.policy.store != "redis":
-                raise ValueError(f"The queue {self.name!r} is in SQL, not on Redis.")
-            store = _stores()[self,] = RedisStore(self.name, self.policy, self._server())
-        return store
 
     def _server(self) -> Server | None:
         return server_for(parse_endpoint(self._url)) if self._url else None

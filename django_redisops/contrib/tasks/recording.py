@@ -110,9 +110,8 @@ class Recorder(Store):
         for attempt in attempts:
             if not attempt.ended:
                 attempt.abandon(leaving[attempt.message])
-        self.record_outcomes(
-            attempts
-        )  # First, so that no crash can leave a task gone and its result unknown.
+        # First, so that no crash can leave a task gone and its result unknown.
+        self.record_outcomes(attempts)
         held = super().settle(done, changes, token)  # type: ignore[safe-super]
         for message in leaving:
             self.attempts.pop(message, None)
@@ -148,23 +147,13 @@ def _read_call(message: Message) -> Call | None:
         return None  # The handler sends it to dead letters.
 
 
-@conf.derived
-def _recorders() -> dict[Store, Recorder]:
-    return {}
-
-
 class TaskQueue(Queue):
     results: Results
 
-    def store_for(self, using: str | None) -> Store:
-        plain = super().store_for(using)
+    def _make_store(self, alias: str | None) -> Store:
         if self.consumer is None:  # A detached copy moves tasks without running them.
-            return plain
-        if (store := _recorders().get(plain)) is None:
-            if isinstance(plain, SqlStore):
-                store = _SqlRecorder(self.name, self.policy, plain.using)
-            else:
-                store = _RedisRecorder(self.name, self.policy)
-            store.results, store.attempts = self.results, {}
-            _recorders()[plain] = store
+            return super()._make_store(alias)
+        name, policy = self.name, self.policy
+        store = _RedisRecorder(name, policy) if alias is None else _SqlRecorder(name, policy, alias)
+        store.results, store.attempts = self.results, {}
         return store
