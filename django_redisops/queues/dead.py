@@ -129,17 +129,17 @@ def prune_store(store: Store) -> int:
     age, most = store.policy.dead_max_age, store.policy.dead_max_count
     if age is None and most is None:
         return 0
-    excess = 0 if most is None else store.dead.count() - most
     cutoff = 0 if age is None else (time.time() - age) * 1e6
-    pruned = 0
+    pruned, size = 0, CHUNK
     while True:
-        oldest = store.dead.find(None, 0, CHUNK, oldest_first=True)
-        doomed = [
-            address for rank, (died, address) in enumerate(oldest, pruned) if rank < excess or died < cutoff
-        ]
-        pruned += store.dead.discard(doomed) if doomed else 0
-        if len(doomed) < CHUNK:
+        oldest = store.dead.find(None, 0, size, oldest_first=True)
+        # Counted second: after another worker's pruning, an earlier count would condemn letters to be kept.
+        excess = 0 if most is None else store.dead.count() - most
+        doomed = [address for rank, (died, address) in enumerate(oldest) if rank < excess or died < cutoff]
+        pruned += sum(map(store.dead.discard, _chunks(doomed)))
+        if len(doomed) < size:
             return pruned
+        size = SWEEP
 
 
 def _oldest(store: Store, group: int | None) -> Iterator[tuple[int, Address]]:

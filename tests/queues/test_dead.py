@@ -1,10 +1,14 @@
+import gc
 import io
 import json
+import weakref
 
 import pytest
 from django.core.management import CommandError, call_command
 
-from django_redisops.queues import DeadLetters, throughput, undeclared_queues, unregister
+from django_redisops.queues import DeadLetters, Queue, throughput, undeclared_queues, unregister
+from django_redisops.queues.messages import Change, State
+from django_redisops.queues.store import Tally
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.django_db
@@ -65,3 +69,30 @@ def test_messages_without_a_handler_are_kept_visibly(declare, store):
     assert undeclared_queues(store) == []
     unregister("work")
     assert [(queue.name, queue.depth()) for queue in undeclared_queues(store)] == [("work", 1)]
+
+
+def test_workers_that_prune_at_once_keep_the_allowed_number(declare, monkeypatch):
+    queue = declare(dead_max_count=3)
+    queue.push_many(range(5))
+    store = queue.store_for(None)
+    store.settle([], [Change(message, State.DEAD) for message in store.claim(0, 5, 1)], 1)
+    count = store.dead.count
+
+    def count_before_a_rival_prunes():
+        monkeypatch.undo()
+        counted = count()
+        DeadLetters(queue).prune()
+        return counted
+
+    monkeypatch.setattr(store.dead, "count", count_before_a_rival_prunes)
+    DeadLetters(queue).prune()
+    assert [letter.payload for letter in DeadLetters(queue).page()] == [4, 3, 2]
+
+
+def test_stand_ins_for_undeclared_queues_are_not_kept(store):
+    queue = Queue("gone", store=store, register=False)
+    queue.push(1)
+    queue.store_for(None).record(Tally(1, 1, 0, 0))
+    (stand_in,) = map(weakref.ref, undeclared_queues(store))
+    gc.collect()
+    assert stand_in() is None
