@@ -34,7 +34,7 @@ class WorkerCommand(Role, BaseCommand):
         self.role = self.role or type(self).__module__.rpartition(".")[2]
         try:
             roles = list(self.get_roles(**options))
-        except (ValueError, LookupError, ImproperlyConfigured) as error:
+        except (ValueError, LookupError, ImproperlyConfigured, *OUTAGES) as error:
             raise CommandError(error) from error
         worker = Worker(roles, once=options["once"], liveness_file=options["liveness_file"])
         if worker.liveness_file:

@@ -7,7 +7,6 @@ from django.core.management.base import CommandError, CommandParser
 from django_redisops.core.endpoint import Secret
 from django_redisops.queues.moving import Mover
 from django_redisops.workers import Role, WorkerCommand
-from django_redisops.workers.lane import OUTAGES
 
 
 class Command(WorkerCommand):
@@ -32,10 +31,7 @@ class Command(WorkerCommand):
 
     def get_roles(self, **options: Any) -> Iterable[Role]:
         targets = options["to"]
-        try:
-            self.mover = Mover(options["source"], [targets] if isinstance(targets, str) else targets)
-        except OUTAGES as error:
-            raise CommandError(error) from error
+        self.mover = Mover(options["source"], [targets] if isinstance(targets, str) else targets)
         return [self.mover]
 
     def handle(self, *args: Any, **options: Any) -> None:
