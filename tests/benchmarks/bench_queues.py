@@ -1,186 +1,215 @@
-"""No-op jobs in one process, against PGQueuer and Huey."""
+"""Queues
 
-import asyncio
-import gc
-import statistics
+Times are for each no-op job, in one process; ours include the worker's start and end. PGQueuer claims
+batches of 100 through asyncpg. Huey has no async form, and keeps no lease: a worker's crash loses its job.
+Neither has atomic or batch handlers.
+"""
+
+import json
 import time
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from queue import SimpleQueue
 
 import asyncpg
 import huey
-import pgqueuer
 import pytest
-from django.core.management import call_command
+from asgiref.sync import sync_to_async
 from django.db import connection
+from pgqueuer import AsyncpgDriver, Queries, QueueManager
+from pgqueuer.db import SyncPsycopgDriver
+from pgqueuer.queries import SyncQueries
 from pgqueuer.types import QueueExecutionMode
 
-from django_redisops.queues import DeadLetters, Queue, consumers, queue_stats, unregister
-from django_redisops.queues.failures import fail
+from django_redisops.queues import Queue, consumers
 from django_redisops.workers import Worker
-from tests.support.waiting import eventually
+from tests.benchmarks.calls import worker
+from tests.benchmarks.floors import Table, sql
+from tests.benchmarks.harness import LARGE, SMALL, Floor, Peer, Tenfold, Tenth
+from tests.benchmarks.timing import Work
 
-pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.timeout(600)]
-
-ROUNDS = 3
-JOBS = 20_000
-
-
-@pytest.fixture
-def queue(request):
-    declared = Queue("bench", store=request.param)
-    declared.handler(lambda payload: None)
-    yield declared
-    unregister("bench")
+pytestmark = pytest.mark.django_db(transaction=True)
 
 
-def drain(queue):
-    queue.push_many({"n": n} for n in range(JOBS))
-    started = time.perf_counter()
-    call_command("redisops_worker", "bench", "--once", verbosity=0)
-    elapsed = time.perf_counter() - started
-    assert queue.depth() == 0
-    return elapsed / JOBS
+class InSql:
+    """The peer and the floor of the SQL store."""
+
+    store, label, peer, target = "sql", "SQL", "PGQueuer", 2
+
+    def __init__(self, bench):
+        given, self.run = connection.settings_dict, bench.loop.run
+        self.link = self.run(asyncpg.connect(host=given["HOST"], user=given["USER"], database=given["NAME"]))
+        self.queries, self.table = Queries(AsyncpgDriver(self.link)), Table()
+        self.run(self.queries.install())
+        self.sync_queries = SyncQueries(SyncPsycopgDriver(connection.connection))
+        self.bare_push, self.bare_push_many = self.table.insert, self.table.insert_many
+
+    def close(self):
+        self.run(self.queries.uninstall())
+        self.run(self.link.close())
+
+    def push_many(self, payloads, queries=None):
+        encoded, count = [json.dumps(payload).encode() for payload in payloads], len(payloads)
+        return (queries or self.sync_queries).enqueue(["noop"] * count, encoded, [0] * count)
+
+    def push(self, payload):
+        self.push_many([payload])
+
+    def apush(self, payload):
+        return self.push_many([payload], self.queries)
+
+    def running(self, payload, count):
+        async def drain():
+            manager, ran = QueueManager(self.queries), []
+
+            @manager.entrypoint("noop")
+            async def noop(job):
+                json.loads(job.payload)
+                ran.append(time.perf_counter())
+
+            started = time.perf_counter()
+            await manager.run(batch_size=100, mode=QueueExecutionMode.drain)
+            assert len(ran) == count
+            return ran[-1] - started  # Its shutdown is not counted against it.
+
+        def fill():
+            sql("TRUNCATE pgqueuer, pgqueuer_log")
+            self.push_many([payload] * count)
+
+        return Work(drain, count, fill, clocked=True, counted=False)
+
+    def bare_running(self, payload, count):
+        def drain():
+            for batch in self.table.batches():
+                list(map(json.loads, batch))
+
+        return Work(drain, count, partial(self.table.refill, [payload] * count))
 
 
-async def drain_pgqueuer():
-    given = connection.settings_dict
-    link = await asyncpg.connect(host=given["HOST"], user=given["USER"], database=given["NAME"])
-    queries = pgqueuer.Queries(pgqueuer.AsyncpgDriver(link))
-    await queries.install()
-    manager, ran = pgqueuer.QueueManager(queries), []
+class OnRedis:
+    store, label, peer, target = "redis", "Redis", "Huey", 5
 
-    @manager.entrypoint("noop")
-    async def noop(job):
-        ran.append(time.perf_counter())
+    def __init__(self, raw, url):
+        self.raw, self.huey = raw, huey.RedisHuey("bench", url=url, results=False)
+        self.push = self.huey.task(name="noop")(lambda payload: None)
+        self.apush = sync_to_async(lambda payload: self.push(payload))
 
-    await queries.enqueue(["noop"] * JOBS, [b'{"n":1}'] * JOBS, [0] * JOBS)
-    started = time.perf_counter()
-    await manager.run(batch_size=100, mode=QueueExecutionMode.drain)
-    await queries.uninstall()
-    await link.close()
-    assert len(ran) == JOBS
-    return (ran[-1] - started) / JOBS  # Its shutdown is not counted against it.
+    def close(self):
+        self.huey.storage.close()
 
+    def push_many(self, payloads):
+        for payload in payloads:
+            self.push(payload)
 
-def drain_huey(peer, task):
-    for n in range(JOBS // 4):
-        task({"n": n})
-    worker = peer.create_consumer(workers=1)._create_worker()
-    started = time.perf_counter()
-    for _ in range(JOBS // 4):
-        worker.loop()
-    elapsed = time.perf_counter() - started
-    assert peer.pending_count() == 0
-    return elapsed / (JOBS // 4)
+    def bare_push(self, payload):
+        self.bare_push_many([payload])
 
+    def bare_push_many(self, payloads):
+        self.raw.call("RPUSH", "bare", *map(json.dumps, payloads))
 
-@pytest.mark.parametrize("queue", ["sql"], indirect=True)
-def test_sql_store(queue, report):
-    ours, theirs = zip(*[(drain(queue), asyncio.run(drain_pgqueuer())) for _ in range(ROUNDS)], strict=True)
-    report.compare("no-op job, SQL store", ours=ours, peer="PGQueuer (batch 100)", theirs=theirs, target=2)
-    report.assert_targets_met()
+    def running(self, payload, count):
+        loop, count = self.huey.create_consumer(workers=1)._create_worker().loop, min(count, 500)
+        fill = partial(self.push_many, [payload] * count)
+        return Work(
+            lambda: [loop() for _ in range(count)], count, fill, lambda: not self.huey.pending_count()
+        )
+
+    def bare_running(self, payload, count):
+        def drain():
+            while batch := self.raw.call("LPOP", "bare", 1000):
+                list(map(json.loads, batch))
+
+        return Work(drain, count, partial(self.bare_push_many, [payload] * count))
 
 
-@pytest.mark.parametrize("queue", ["redis"], indirect=True)
-def test_redis_store(queue, plain_redis, report):
-    peer = huey.RedisHuey("bench", url=plain_redis.url, results=False)
-    task = peer.task(name="noop")(lambda payload: None)
-    ours, theirs = zip(*[(drain(queue), drain_huey(peer, task)) for _ in range(ROUNDS)], strict=True)
-    report.compare("no-op job, Redis store", ours=ours, peer="Huey", theirs=theirs, target=5)
-    report.assert_targets_met()
+@pytest.fixture(params=["sql", "redis"])
+def place(request, bench, raw, plain_redis):
+    place = InSql(bench) if request.param == "sql" else OnRedis(raw, plain_redis.url)
+    yield place
+    place.close()
 
 
-def work_off(consumer, count):
-    started, done = time.perf_counter(), 0
-    while done < count:
-        done += consumer.work(count - done)
-    return (time.perf_counter() - started) / count
-
-
-@pytest.mark.parametrize("store", ["sql", "redis"])
-def test_a_backlog_of_a_million(store, report):
-    small, large = (Queue(name, store=store, register=False) for name in ("small", "large"))
-    for each in (small, large):
-        each.handler(lambda payload: None)
-    (short,), (long,) = consumers([small]), consumers([large])
-
-    def sample(queue, consumer):
-        queue.push_many(range(5000))
-        return work_off(consumer, 5000)
-
-    # The SQL queues share a table, so the baseline has to come before the backlog.
-    before = [sample(small, short) for _ in range(8)][1:]
-    for _ in range(100):
-        large.push_many(range(10_000))
-    after = []
-    for index in range(7):
-        after.append(sample(large, long))
-        if store == "redis":  # Its queues share nothing, so they can take turns.
-            before[index] = sample(small, short)
-    name = f"job behind a million, {store} store"
-    report.compare(name, ours=after, peer="no backlog", theirs=before, target=0.83)
-
-    tracemalloc.start()
-    sizes = []
-    for _ in range(2):
-        work_off(long, 20_000)
-        gc.collect()
-        sizes.append(tracemalloc.get_traced_memory())
-    tracemalloc.stop()
-    growth = sizes[1][0] - sizes[0][0]
-    report.note(
-        f"{store} store: memory peaks at {sizes[1][1] // 1024} KiB, and 20,000 jobs add {growth // 1024} KiB"
+def test_pushing(bench, place):
+    queue = Queue("bench", store=place.store)
+    bench.compare_payloads(
+        f"`push`, {place.label}",
+        lambda data: (
+            partial(queue.push, data),
+            Peer(place.peer, partial(place.push, data)),
+            Floor("one write", partial(place.bare_push, data)),
+        ),
     )
-    assert growth < 256 * 1024
-    report.assert_targets_met()
+    theirs = Peer(place.peer, partial(place.apush, SMALL))
+    bench.compare(f"`apush`, {place.label}", partial(queue.apush, SMALL), theirs)
 
+    def batches(push_many, size=100):
+        return Work(partial(push_many, [SMALL] * size), size)
 
-@pytest.mark.parametrize("store", ["sql", "redis"])
-def test_a_hundred_thousand_dead_letters(store, report):
-    queue = Queue("doomed", store=store, register=False)
-    started = time.perf_counter()
-    queue.push_many(range(100_000))
-    pushed = time.perf_counter() - started
-    kept = queue.store_for(None)
-    while messages := kept.claim(0, 1000, 1):
-        error = f"Error{'abcde'[messages[0].number % 5]}"
-        kept.settle([], [fail(message, error, "a line\n" * 100, final=True) for message in messages], 1)
-    dead, started = DeadLetters(queue), time.perf_counter()
-    assert dead.count() == sum(group.count for group in dead.groups()) == queue_stats(queue).dead == 100_000
-    assert len(dead.page(offset=50_000)) == 50
-    read = time.perf_counter()
-    assert dead.retry() == 100_000
-    report.note(
-        f"100,000 messages, {store} store: pushed in {pushed:.2f} s; as dead letters, counted, grouped and"
-        f" paged in {read - started:.2f} s, and retried in {time.perf_counter() - read:.2f} s"
+    bench.compare(
+        f"`push_many` of 100, {place.label}",
+        batches(queue.push_many),
+        Peer(place.peer, batches(place.push_many)),
+        Floor("one write", batches(place.bare_push_many)),
+        Tenfold("jobs", batches(queue.push_many, 1000)),
     )
-    assert read - started < 1
 
 
-@pytest.mark.parametrize("store", ["sql", "redis"])
-def test_push_to_start(store, report):
+def running(queue, payload, count):
+    def fill():
+        sql("TRUNCATE redisops_message")
+        queue.push_many([payload] * count)
 
-    queue, waits = Queue("idle", store=store, register=False), []
-    queue.handler(lambda pushed: waits.append(time.perf_counter() - pushed))
-    worker = Worker(consumers([queue]))
+    return Work(worker(queue.name), count, fill, lambda: not queue.depth())
 
-    def push():
+
+async def anoop(payload):
+    pass
+
+
+def test_running(bench, place):
+    plain, async_, batched = (Queue(name, store=place.store) for name in ("plain", "async", "batched"))
+    plain.handler(lambda payload: None)
+    async_.handler(anoop)
+    batched.batch_handler(size=100)(lambda payloads: None)
+
+    def contenders(data):
+        count = 20_000 if data is SMALL else 2000 if data is LARGE else 200
+        return (
+            running(plain, data, count),
+            Peer(place.peer, place.running(data, count // 2), place.target if data is SMALL else 1),
+            Floor("bare batches", place.bare_running(data, count)),
+            *([Tenth("jobs", running(plain, data, count // 10))] if data is SMALL else []),
+        )
+
+    bench.compare_payloads(f"Run a job, {place.label}", contenders, rounds=3)
+    theirs = Peer(place.peer, place.running(SMALL, 5000))
+    rows = [("an async handler", async_, 5000, theirs), ("a batch handler", batched, 10_000)]
+    if place.store == "sql":
+        rows.append(("an atomic handler", atomic := Queue("atomic"), 500))
+        atomic.handler(atomic=True)(lambda payload: None)
+    for name, queue, count, *peers in rows:
+        ours, tenth = (running(queue, SMALL, each) for each in (count, count // 10))
+        bench.compare(f"Run {name}, {place.label}", ours, *peers, Tenth("jobs", tenth), rounds=3)
+
+
+def test_push_to_start(bench, place):
+    queue, waits = Queue("idle", store=place.store), SimpleQueue()
+    queue.handler(lambda pushed: waits.put(time.perf_counter() - pushed))
+    idle = Worker(consumers([queue]))
+
+    def push_and_wait():
+        queue.push(time.perf_counter())
+        return waits.get(timeout=20)
+
+    def measure():
         try:
-            for count in range(1, 41):
-                time.sleep(0.03)
-                queue.push(time.perf_counter())
-                eventually(lambda count=count: len(waits) == count)
+            work = Work(push_and_wait, before=lambda: time.sleep(0.03), clocked=True, counted=False)
+            bench.compare(f"From push to start, idle worker, {place.label}", work, within=0.05)
         finally:
-            worker.stop()
+            idle.stop()
             connection.close()
 
     with ThreadPoolExecutor() as threads:
-        pushing = threads.submit(push)
-        worker.run()
-        pushing.result()
-    median = statistics.median(waits)
-    report.note(
-        f"push to start, {store} store: median {median * 1000:.1f} ms, worst {max(waits) * 1000:.1f} ms"
-    )
-    assert median < 0.05
+        measuring = threads.submit(measure)
+        idle.run()
+        measuring.result()

@@ -1,127 +1,142 @@
-"""One limit check, and one limited request, beside throttled-py and django-ratelimit."""
+"""Rate limits
 
-import asyncio
+A thousand callers take turns at a `Limiter`. The other rows give what the limit adds to a request, with a
+hundred callers. django-ratelimit has no async form, so an async view calls it in a thread.
+"""
+
 import itertools
-import logging
-import types
+from functools import partial
 
 import pytest
 import throttled
 import throttled.asyncio
-from django.contrib.auth.models import User
-from django.core.handlers.wsgi import WSGIHandler
+from asgiref.sync import sync_to_async
 from django.http import HttpResponse
-from django.test import Client
 from django.urls import path
+from django.utils.deprecation import MiddlewareMixin
 from django_ratelimit import core as their_core
 from django_ratelimit.decorators import ratelimit as their_ratelimit
+from rest_framework.response import Response
+from rest_framework.throttling import AnonRateThrottle
+from rest_framework.views import APIView
 
 from django_redisops.ratelimit import Limiter, ratelimit
-from tests.benchmarks.harness import race
+from tests.benchmarks.floors import COUNT
+from tests.benchmarks.handlers import HANDLERS
+from tests.benchmarks.harness import Floor, Peer, Tenfold
+from tests.benchmarks.timing import Work
 
 PLENTY = 10**6
+RATE = f"{PLENTY}/d"  # A new window would change what the peers send, in the middle of a race.
 THEIR_NAMES = {"fixed": "fixed_window", "sliding": "sliding_window", "bucket": "token_bucket"}
+OUR_MIDDLEWARE = "django_redisops.ratelimit.RateLimitMiddleware"
+
+pytestmark = pytest.mark.django_db(transaction=True)
 
 
-@pytest.fixture(autouse=True)
-def their_cache(settings, plain_redis):
-    settings.CACHES = {"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": plain_redis.url}}
+def for_callers(function, count=1000):
+    caller = itertools.cycle([f"10.0.{n // 250}.{n % 250}" for n in range(count)]).__next__
+    return lambda: function(caller())
 
 
-def callers():
-    return itertools.cycle([f"10.0.{n // 250}.{n % 250}" for n in range(1000)]).__next__
+def known_callers(bench, function, count=1000):
+    """A first hit is cheaper in django-ratelimit, and dearer in the others."""
+    call = for_callers(function, count)
+    bench.repeat(call, count)
+    return call
 
 
-def their_throttle(library, url, algorithm):
-    return library.Throttled(
-        using=THEIR_NAMES[algorithm], quota=library.per_min(PLENTY), store=library.RedisStore(server=url)
-    )
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_a_limit_check(bench, plain_redis, raw, rf, mode):
+    library, send = (throttled, raw.call) if mode == "sync" else (throttled.asyncio, raw.acall)
+    floor, request = for_callers(partial(send, *raw.script(COUNT))), rf.get("/")
+
+    def their_usage(caller):
+        return their_core.get_usage(request, "bench", key=lambda *_: caller, rate=RATE, increment=True)
+
+    for algorithm, their_name in THEIR_NAMES.items():
+        limiter = Limiter("bench", RATE, algorithm=algorithm)
+        hit = limiter.hit if mode == "sync" else limiter.ahit
+        store = library.RedisStore(server=plain_redis.url)
+        theirs = library.Throttled(using=their_name, quota=library.per_day(PLENTY), store=store)
+        rivals = [Peer("throttled-py", known_callers(bench, theirs.limit), 1.2), Floor("one script", floor)]
+        if mode == "sync":
+            rivals.append(Tenfold("callers", known_callers(bench, hit, 10_000)))
+            if algorithm == "fixed":
+                rivals.append(Peer("django-ratelimit", known_callers(bench, their_usage), 3))
+        bench.compare(f"`{hit.__name__}`, {algorithm}", known_callers(bench, hit), *rivals)
 
 
-def ok(request):
+def is_limited(request):
+    return their_core.is_ratelimited(request, "bench", key="ip", rate=RATE, increment=True)
+
+
+class TheirMiddleware(MiddlewareMixin):
+    def process_view(self, request, view, args, kwargs):
+        return HttpResponse(status=429) if is_limited(request) else None
+
+
+def view(request):
     return HttpResponse("ok")
 
 
-def test_a_limit_check(report, plain_redis, rf):
-    caller, request = callers(), rf.get("/")
-    for algorithm in THEIR_NAMES:
-        ours = Limiter("bench", f"{PLENTY}/m", algorithm=algorithm)
-        theirs = their_throttle(throttled, plain_redis.url, algorithm)
-        contenders = {"ours": lambda: ours.hit(caller()), "throttled-py": lambda: theirs.limit(caller())}  # noqa: B023
-        if algorithm == "fixed":
-            contenders["django-ratelimit"] = lambda: their_core.get_usage(
-                request, "bench", key=lambda *_: caller(), rate=f"{PLENTY}/m", increment=True
-            )
-        times = race(contenders, calls=300, rounds=21)
-        for peer, target in {"throttled-py": 1.2, "django-ratelimit": 3}.items():
-            if peer in times:
-                name = f"limit check, {algorithm}"
-                report.compare(name, ours=times["ours"], peer=peer, theirs=times[peer], target=target)
-    report.assert_targets_met()
+async def aview(request):
+    return HttpResponse("ok")
 
 
-def test_an_async_limit_check(report, plain_redis):
-    caller, ours = callers(), Limiter("bench", f"{PLENTY}/m")
-    theirs = their_throttle(throttled.asyncio, plain_redis.url, "fixed")
+async def their_aview(request):
+    return HttpResponse(status=429) if await sync_to_async(is_limited)(request) else await aview(request)
 
-    async def hundred(hit):
-        for _ in range(100):
-            await hit(caller())
 
-    with asyncio.Runner() as loop:
-        contenders = {"ours": ours.ahit, "theirs": theirs.limit}
-        times = race(
-            {name: lambda hit=hit: loop.run(hundred(hit)) for name, hit in contenders.items()}, calls=2
+class Api(APIView):
+    authentication_classes = permission_classes = ()
+
+    def get(self, request):
+        return Response("ok")
+
+
+class Throttle(AnonRateThrottle):
+    rate = RATE
+
+
+VIEWS = {
+    "sync": view,
+    "sync/ours": ratelimit(RATE, key="ip")(view),
+    "sync/theirs": their_ratelimit(key="ip", rate=RATE)(view),
+    "async": aview,
+    "async/ours": ratelimit(RATE, key="ip")(aview),
+    "async/theirs": their_aview,
+    "drf": Api.as_view(),
+    "drf/theirs": Api.as_view(throttle_classes=[Throttle]),
+}
+urlpatterns = [path(route, each) for route, each in VIEWS.items()]
+
+
+@pytest.mark.urls(__name__)
+@pytest.mark.parametrize(("interface", "kind"), itertools.product(HANDLERS, ["sync", "async", "drf"]))
+def test_a_limited_request(bench, configure, interface, kind):
+    configure(RATE_LIMIT=RATE)
+
+    def requests(route, *middleware, less=None):
+        get = HANDLERS[interface](MIDDLEWARE=middleware)
+        return Work(known_callers(bench, lambda caller: get(f"/{route}", address=caller), 100), less=less)
+
+    if kind == "drf":
+        ways = {"DRF": ([kind, OUR_MIDDLEWARE], "DRF's throttle", ["drf/theirs"])}
+    else:
+        ways = {
+            f"`@ratelimit`, {kind} view": ([f"{kind}/ours"], "django-ratelimit", [f"{kind}/theirs"]),
+            f"Middleware, {kind} view": (
+                [kind, OUR_MIDDLEWARE],
+                "django-ratelimit",
+                [kind, f"{__name__}.TheirMiddleware"],
+            ),
+        }
+    for name, (ours, peer, theirs) in ways.items():
+        bare = requests(kind)
+        bench.compare(
+            f"{name}, {interface}",
+            requests(*ours, less=bare),
+            Peer(peer, requests(*theirs, less=bare)),
+            rounds=31,
         )
-    each = {name: [time / 100 for time in samples] for name, samples in times.items()}
-    report.compare(
-        "limit check, async", ours=each["ours"], peer="throttled-py", theirs=each["theirs"], target=1.2
-    )
-    report.assert_targets_met()
-
-
-def test_a_decorated_view(report, rf):
-    caller, request = callers(), rf.get("/")
-
-    def call(view):
-        request.META["REMOTE_ADDR"] = caller()
-        assert view(request).status_code == 200
-
-    ours, theirs = ratelimit(f"{PLENTY}/m", key="ip")(ok), their_ratelimit(key="ip", rate=f"{PLENTY}/m")(ok)
-    times = race({"ours": lambda: call(ours), "theirs": lambda: call(theirs)}, calls=300)
-    report.compare("decorated view", ours=times["ours"], peer="django-ratelimit", theirs=times["theirs"])
-
-
-@pytest.mark.django_db(transaction=True)
-def test_a_refusal_costs_less_than_an_allowed_request(report, settings, configure, rf, monkeypatch):
-    def count_in_session(request):
-        request.session["n"] = request.session.get("n", 0) + 1
-        return HttpResponse("ok")
-
-    urls = types.ModuleType("urls")
-    urls.urlpatterns = [path(name, count_in_session) for name in ("allowed", "refused")] + [path("empty", ok)]
-    settings.ROOT_URLCONF = urls
-    settings.SESSION_ENGINE = "django_redisops.sessions"
-    settings.MIDDLEWARE = [
-        "django_redisops.sessions.SessionMiddleware",
-        "django.contrib.auth.middleware.AuthenticationMiddleware",
-        "django_redisops.ratelimit.RateLimitMiddleware",
-    ]
-    configure(RATE_LIMIT=f"{PLENTY}/m", RATE_LIMIT_RULES={"/refused": "1/3650d"})
-    # Django logs every 4xx, and pytest's handlers would format and keep each record.
-    monkeypatch.setattr("django.utils.log.request_logger.propagate", False)
-    monkeypatch.setattr("django.utils.log.request_logger.handlers", [logging.NullHandler()])
-    client, handler = Client(), WSGIHandler()
-    client.force_login(User.objects.create_user("ann"))
-    rf.cookies = client.cookies
-
-    def get(url, status):
-        assert handler.get_response(rf.get(url)).status_code == status
-
-    get("/refused", 200)
-    expected = {"/refused": 429, "/allowed": 200, "/empty": 200}
-    times = race({url: lambda sent=(url, status): get(*sent) for url, status in expected.items()}, calls=200)
-    refused = times["/refused"]
-    report.compare("refusal", ours=refused, peer="an allowed request", theirs=times["/allowed"], target=1)
-    report.compare("refusal", ours=refused, peer="an allowed, empty view", theirs=times["/empty"])
-    report.assert_targets_met()

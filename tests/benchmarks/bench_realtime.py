@@ -1,68 +1,86 @@
-"""Against django-eventstream with its database storage and Redis fan-out, each in one uvicorn process."""
+"""Realtime
 
+The peer is django-eventstream with its database storage and Redis fan-out. It has no WebSocket, batch or
+async form. Delivery is timed from the first `publish` until every client of one uvicorn process has the last
+event.
+"""
+
+import base64
 import contextlib
 import secrets
 import selectors
 import socket
-import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import httpx
 import pytest
+from asgiref.sync import sync_to_async
 from django.conf import settings
 
 from django_redisops import realtime
+from tests.benchmarks.calls import atomically
+from tests.benchmarks.floors import Table
+from tests.benchmarks.harness import HUGE, LARGE, SMALL, Floor, Peer, Tenfold, Tenth
+from tests.benchmarks.timing import Work
 from tests.realtime.support import Site, allow_open_files
 from tests.support.servers import private_postgres
 
 PEER = "django-eventstream"
+DJANGO = "django.core.asgi:get_asgi_application"
+STORAGE = "django_eventstream.storage.DjangoModelStorage"
 
 
-@pytest.fixture
-def stack(processes, plain_redis):
-    """Settings for every process. The peer holds a database connection for each of its clients."""
-    allow_open_files(12_000)
-    with private_postgres("fsync=off", "max_connections=1100") as address:
-        database = {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "CONN_MAX_AGE": None}
-        overrides = {
-            "DATABASES": {"default": database | address},
-            "INSTALLED_APPS": [*settings.INSTALLED_APPS[1:3], "django_redisops", "django_eventstream"],
-            "MIDDLEWARE": [],
-            "ROOT_URLCONF": "tests.benchmarks.realtime_site",
-            "EVENTSTREAM_STORAGE_CLASS": "django_eventstream.storage.DjangoModelStorage",
-            "EVENTSTREAM_REDIS": {"host": "127.0.0.1", "port": plain_redis.port},
-        }
-        processes.manage("migrate", **overrides).finish()
-        yield overrides
-        processes.kill_all()
+@pytest.mark.django_db(transaction=True)
+def test_publishing(bench, settings, install, plain_redis):
+    settings.EVENTSTREAM_STORAGE_CLASS = STORAGE
+    settings.EVENTSTREAM_REDIS = {"host": "127.0.0.1", "port": plain_redis.port}
+    install("django_eventstream")
+    from django_eventstream import eventstream
+
+    assert eventstream.redis_client, "It was imported before its settings."
+    table, theirs = Table(), partial(eventstream.send_event, "news", "message")
+
+    def contenders(wrap, data):
+        peer = Peer(PEER, wrap(partial(theirs, data)), 5 if data is SMALL else 1)
+        floor = Floor("one INSERT", wrap(partial(table.insert, data)))
+        return wrap(partial(realtime.publish, "news", data)), peer, floor
+
+    bench.compare_payloads("`publish`", partial(contenders, Work))
+    in_one = contenders(lambda call: Work(atomically(call, 100), 100), SMALL)
+    bench.compare("`publish`, 100 to a transaction", *in_one, rounds=5)
+    in_a_thread = Peer(PEER, partial(sync_to_async(theirs), SMALL))
+    bench.compare("`apublish`", partial(realtime.apublish, "news", SMALL), in_a_thread)
+    ours, tenfold = (Work(partial(realtime.publish_many, [("news", SMALL)] * n), n) for n in (100, 1000))
+    bench.compare("`publish_many`, for each of 100", ours, Tenfold("events", tenfold))
 
 
-@pytest.fixture
-def publisher(processes, stack):
-    server = processes.gunicorn("--timeout", 300, workers=1, threads=1, **stack)
-    with httpx.Client(base_url=server.url, trust_env=False, timeout=300) as client:
-        yield client
+class Crowd:
+    """Clients of one channel: bare sockets, so that they take as little as possible of the machine."""
 
+    def __init__(self, stage, site, who, count, websocket=False):
+        self.stage, self.site, self.who, self.websocket = stage, site, who, websocket
+        self.channel, self.clients = secrets.token_hex(4), []
+        self.selector = stage.enter_context(selectors.DefaultSelector())
+        self.grow(count)
 
-class Crowd(contextlib.ExitStack):
-    """Bare sockets, so that the clients take as little as possible of the machine."""
-
-    def __init__(self, processes, stack, who):
-        super().__init__()
-        self.who, self.site = who, Site(processes)
-        self.site.start("django.core.asgi:get_asgi_application", **stack)
-        self.selector = self.enter_context(selectors.DefaultSelector())
-
-    def grow(self, count, channel=lambda number: "delivery"):
+    def grow(self, count, own_channels=False):
         for start in range(0, count, 50):
-            new = []
-            for number in range(start, min(count, start + 50)):
-                new.append(self.enter_context(socket.create_connection(("127.0.0.1", self.site.port))))
-                path = f"/{self.who}/?token={realtime.token(None, channel(number))}"
-                new[-1].sendall(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
-                self.selector.register(new[-1], selectors.EVENT_READ)
-            self.wait_for(b"event: ready" if self.who == "ours" else b"event: stream-open", new)
+            new = [self.connect([f"user:{n}"] * own_channels) for n in range(start, min(count, start + 50))]
+            self.wait_for(b'"ready"' if self.who == "ours" else b"event: stream-open", new)
+            self.clients += new
+
+    def connect(self, more_channels):
+        query = f"channel={self.channel}&token={realtime.token(None, [self.channel, *more_channels])}"
+        lines = [f"GET /{'events' if self.websocket else self.who}/?{query} HTTP/1.1", "Host: localhost"]
+        if self.websocket:
+            lines += ["Connection: Upgrade", "Upgrade: websocket", "Sec-WebSocket-Version: 13"]
+            lines += [f"Sec-WebSocket-Key: {base64.b64encode(secrets.token_bytes(16)).decode()}"]
+        client = self.stage.enter_context(socket.create_connection(("127.0.0.1", self.site.port)))
+        client.sendall("\r\n".join([*lines, "", ""]).encode())
+        self.selector.register(client, selectors.EVENT_READ)
+        return client
 
     def wait_for(self, mark, clients):
         tails = dict.fromkeys(clients, b"")
@@ -77,59 +95,96 @@ class Crowd(contextlib.ExitStack):
                     if mark in tails[key.fileobj]:
                         del tails[key.fileobj]
 
-    def deliver(self, publisher, count):
-        """Seconds until every client has the last event: from the first call, and from the last commit."""
-        mark, clients = secrets.token_hex(8), [key.fileobj for key in self.selector.get_map().values()]
-        with ThreadPoolExecutor(1) as thread:
-            reply = thread.submit(publisher.get, f"/publish/{self.who}/{count}/?mark={mark}")
-            self.wait_for(mark.encode(), clients)
-            arrived = time.monotonic()
-        return arrived - reply.result().json()["started"], arrived - reply.result().json()["committed"]
+    def delivery(self, events=1, data=SMALL, units=1, since="started"):
+        def deliver():
+            mark = secrets.token_hex(8)
+            url = f"/publish/{self.who}/{self.channel}/{events}/?mark={mark}"
+            with ThreadPoolExecutor(1) as thread:
+                reply = thread.submit(self.stage.publisher.post, url, json=data)
+                self.wait_for(mark.encode(), self.clients)
+                arrived = time.monotonic()
+            return arrived - reply.result().json()[since]
+
+        return Work(deliver, units, clocked=True, counted=False)
 
 
-def test_publishing(publisher, report):
-    for name, size in (("publish, 1,000 in a transaction", 1000), ("publish, one per transaction", 1)):
-        report.compare(name, peer=PEER, target=5, **publisher.get(f"/race/{size}/").json())
-    report.assert_targets_met()
+class Stage(contextlib.ExitStack):
+    """A database, a relay and a publisher. The peer holds a database connection for each of its clients."""
+
+    def start(self, processes, redis_port):
+        allow_open_files(12_000)
+        address = self.enter_context(private_postgres("fsync=off", "autovacuum=off", "max_connections=1200"))
+        database = {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "CONN_MAX_AGE": None}
+        self.processes = processes
+        self.settings = {
+            "DATABASES": {"default": database | address},
+            "INSTALLED_APPS": [*settings.INSTALLED_APPS[1:3], "django_redisops", "django_eventstream"],
+            "MIDDLEWARE": [],
+            "ROOT_URLCONF": "tests.benchmarks.realtime_site",
+            "EVENTSTREAM_STORAGE_CLASS": STORAGE,
+            "EVENTSTREAM_REDIS": {"host": "127.0.0.1", "port": redis_port},
+        }
+        self.callback(processes.kill_all)
+        processes.manage("migrate", **self.settings).finish()
+        processes.manage("redisops_outbox", **self.settings)
+        url = processes.gunicorn(workers=1, threads=1, **self.settings).url
+        self.publisher = self.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=60))
+
+    def serve(self, *application):
+        site = Site(self.processes)
+        site.start(*application, **self.settings)
+        return site
 
 
-def test_delivery(processes, stack, publisher, report):
-    processes.manage("redisops_outbox", **stack)
-    with Crowd(processes, stack, "ours") as ours, Crowd(processes, stack, "theirs") as theirs:
-
-        def compare(name, events, rounds, target=None):
-            times = [
-                [crowd.deliver(publisher, events) for crowd in (ours, theirs)] for _ in range(rounds + 1)
-            ]
-            mine, others = zip(*times[1:], strict=True)
-            totals = {"ours": [total for total, _ in mine], "theirs": [total for total, _ in others]}
-            report.compare(name, peer=PEER, target=target, **totals)
-            lags = sorted(lag * 1000 for _, lag in mine)
-            report.note(
-                f"  commit to last client: median {statistics.median(lags):.1f} ms, worst {lags[-1]:.1f}"
-            )
-
-        for crowd in (ours, theirs):
-            crowd.grow(1)
-        compare("one event to one client", 1, 100)
-        for crowd in (ours, theirs):
-            crowd.grow(999)
-        compare("one event to 1,000 clients", 1, 20, target=2)
-        compare("100 events to 1,000 clients", 100, 2, target=2)
-    report.assert_targets_met()
+@pytest.fixture
+def stage(bench, processes, plain_redis):
+    with Stage() as stage:
+        stage.start(processes, plain_redis.port)
+        yield stage
 
 
-def test_idle_clients(processes, stack, publisher, report):
-    """Each follows a channel of its own besides a common one, which is the costlier case."""
-    with Crowd(processes, stack, "ours") as crowd:
-        crowd.grow(50)
-        before = crowd.site.insides()["memory"]
-        crowd.grow(4950, lambda number: ["delivery", f"user:{number}"])
-        after = crowd.site.insides()
-        crowd.deliver(publisher, 1)
-    each = (after["memory"] - before) / 4950 / 1024
-    report.note(
-        f"5,000 idle clients: {each:.0f} KiB each, {after['memory'] / 2**20:.0f} MiB and "
-        f"{after['threads']} threads in all"
+def test_delivery(bench, stage):
+    sites = {who: stage.serve(DJANGO) for who in ("ours", "theirs")}
+
+    def crowds(count):
+        return [Crowd(stage, site, who, count) for who, site in sites.items()]
+
+    def compare(name, crowds, *rivals, target=1, rounds=21, **what):
+        ours, theirs = (crowd.delivery(**what) for crowd in crowds)
+        bench.compare(f"SSE, {name}", ours, Peer(PEER, theirs, target), *rivals, rounds=rounds)
+
+    one, hundred = crowds(1), crowds(100)
+    compare("one event to one client", one, rounds=101)
+    bench.compare("SSE, from commit to one client", one[0].delivery(since="committed"))
+    compare(
+        "5 kB to 100 clients", hundred, Tenfold("bytes", hundred[0].delivery(data=HUGE, units=10)), data=LARGE
     )
-    assert after["threads"] < 10
+    tenth = Tenth("events", hundred[0].delivery(10, units=0.1))
+    compare("100 events to 100 clients", hundred, tenth, events=100, target=2, rounds=3)
+    tenth = Tenth("clients", hundred[0].delivery(units=0.1))
+    compare("one event to 1,000 clients", crowds(1000), tenth, target=2)
+
+
+def test_websockets(bench, stage):
+    site = stage.serve()
+    one, hundred, thousand = (Crowd(stage, site, "ours", count, websocket=True) for count in (1, 100, 1000))
+    bench.compare("WebSocket, one event to one client", one.delivery(), rounds=101)
+    tenth = Tenth("events", hundred.delivery(10, units=0.1))
+    bench.compare("WebSocket, 100 events to 100 clients", hundred.delivery(100), tenth, rounds=3)
+    tenth = Tenth("clients", hundred.delivery(units=0.1))
+    bench.compare("WebSocket, one event to 1,000 clients", thousand.delivery(), tenth)
+
+
+def test_idle_clients(bench, stage):
+    """Each follows a channel of its own besides a common one, which is the costlier case."""
+    crowd = Crowd(stage, site := stage.serve(DJANGO), "ours", 50)
+    before = site.insides()["memory"]
+    crowd.grow(4950, own_channels=True)
+    after = site.insides()
+    crowd.delivery().call()
+    each = (after["memory"] - before) / 4950 / 1024
+    bench.note(
+        f"In one process, 5,000 idle clients take {each:.0f} KiB each, and "
+        f"{after['memory'] / 2**20:.0f} MiB and {after['threads']} threads in all.",
+        met=after["threads"] < 10,
+    )

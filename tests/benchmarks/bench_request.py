@@ -1,110 +1,107 @@
-"""What the session, rate-limit and last-visit middlewares add to a logged-in request."""
+"""Requests
 
-import asyncio
-import io
+What the session, rate-limit and last-visit middlewares add to a logged-in request, over the same request
+without them. The *unlocked peers* are Django's cache sessions on django-redis, django-ratelimit and a
+`ZADD`; the *locked peers* add a redis-py lock. They are sync, so under ASGI they run in a thread. Neither
+side queries SQL. So many users take turns that every request has a visit to note.
+"""
+
 import itertools
-from importlib import import_module
+import logging
 
 import pytest
-from django.core.handlers.asgi import ASGIHandler
-from django.core.handlers.wsgi import WSGIHandler
-from django.test import override_settings
 
 from django_redisops import conf
-from django_redisops.core import get_server
 from django_redisops.visits.pending import queue as visits
-from tests.benchmarks.harness import race
-from tests.benchmarks.request_site import RATE, STACKS, session_data
+from tests.benchmarks.handlers import HANDLERS
+from tests.benchmarks.harness import HUGE, LARGE, Floor, Peer, Tenfold
+from tests.benchmarks.request_site import RATE, STACKS, log_in
+from tests.benchmarks.timing import Work
 
-# With 25 batches of users nobody returns within a second, so every request has a visit to note.
-BATCHES = 25
-BATCH_SIZE = {"WSGI": 150, "ASGI": 30}
+USERS = 1000
+ROUNDS = 41
+LOCKED, UNLOCKED = "locked peers", "unlocked peers"
+TARGETS = {LOCKED: {"target": 3}, UNLOCKED: {"target": 2}}
+ACTIONS = {"read": "reading", "write": "writing"}
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
+handlers = {}
+
 
 @pytest.fixture(autouse=True)
-def site(settings, configure, plain_redis):
+def site(settings, configure, raw):
     settings.ROOT_URLCONF = "tests.benchmarks.request_site"
-    settings.CACHES = {"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": plain_redis.url}}
-    configure(RATE_LIMIT=RATE)
+    settings.RAW_REDIS = raw
+    configure(RATE_LIMIT=RATE, RATE_LIMIT_RULES={"/refused": "1/3650d"})
+    # Made first, since a change of settings makes the app forget whose sessions are whose.
+    for interface, stack in itertools.product(HANDLERS, STACKS):
+        handlers[interface, stack] = HANDLERS[interface](**STACKS[stack])
 
 
-def log_users_in(engine, count):
-    for user_id in range(count):
-        store = import_module(engine).SessionStore()
-        store.update(session_data(user_id))
-        store.create()
-        yield f"sessionid={store.session_key}"
+class Users:
+    """The same users on each stack. Each has made a request to each of `paths`."""
+
+    ids = itertools.count(1)
+
+    def __init__(self, paths, count=USERS, extra=None, stacks=STACKS):
+        user_ids, self.turns = list(itertools.islice(self.ids, count)), {}
+        for stack in stacks:
+            cookies, get = log_in(stack, user_ids, extra), handlers["WSGI", stack]
+            for path, cookie in itertools.product([] if stack == "bare" else paths, cookies):
+                get(path, cookie)
+            self.turns[stack] = itertools.cycle(cookies)
+
+    def work(self, stack, path, interface="WSGI", **options):
+        get, turns = handlers[interface, stack], self.turns[stack]
+        return Work(lambda: get(path, next(turns)), **options)
+
+    def contenders(self, path, interface="WSGI", targets=None):
+        bare = self.work("bare", path, interface)
+        added = {stack: self.work(stack, path, interface, less=bare) for stack in STACKS}
+        peers = [Peer(name, added[name], **(targets or {}).get(name, {})) for name in (LOCKED, UNLOCKED)]
+        return added["ours"], *peers, Floor("three scripts", added["floor"])
 
 
-def wsgi_batch(handler, path, cookies):
-    def start_response(status, headers):
-        assert status == "200 OK"
-
-    for cookie in cookies:
-        environ = {
-            "REQUEST_METHOD": "GET",
-            "PATH_INFO": path,
-            "HTTP_COOKIE": cookie,
-            "wsgi.input": io.BytesIO(),
-        }
-        handler(environ | {"REMOTE_ADDR": "127.0.0.1"}, start_response).close()
-
-
-async def asgi_batch(handler, path, cookies):
-    async def send(message):
-        assert message.get("status", 200) == 200
-
-    for cookie in cookies:
-        incoming = asyncio.Queue()
-        incoming.put_nowait({"type": "http.request"})
-        scope = {"type": "http", "method": "GET", "path": path, "headers": [(b"cookie", cookie.encode())]}
-        await handler(scope | {"client": ("127.0.0.1", 1)}, incoming.get, send)
+@pytest.mark.parametrize(
+    ("interface", "view", "users"),
+    [("WSGI", "sync", USERS), ("WSGI", "async", 400), ("ASGI", "sync", 400), ("ASGI", "async", 400)],
+    ids=["WSGI-sync", "WSGI-async", "ASGI-sync", "ASGI-async"],
+)
+def test_added_cost(bench, interface, view, users):
+    crowd = Users([f"/{view}/{action}" for action in ACTIONS], users)
+    for action, doing in ACTIONS.items():
+        contenders = crowd.contenders(f"/{view}/{action}", interface, TARGETS)
+        bench.compare(f"{interface}, {view} view, {doing}", *contenders, rounds=ROUNDS)
+    assert visits.depth() == users
 
 
-@pytest.mark.parametrize("interface", ["WSGI", "ASGI"])
-def test_added_cost(report, interface):
-    sites, size = {}, BATCH_SIZE[interface]
-    for name, stack in STACKS.items():
-        with override_settings(**stack):
-            handler = WSGIHandler() if interface == "WSGI" else ASGIHandler()
-        engine = stack.get("SESSION_ENGINE")
-        sites[name] = handler, list(log_users_in(engine, size * BATCHES)) if engine else ["sessionid=none"]
-    wsgi_or_asgi = {"WSGI": wsgi_batch, "ASGI": lambda *args: runner.run(asgi_batch(*args))}[interface]
-    turns = {name: itertools.cycle(cookies) for name, (_, cookies) in sites.items()}
+def test_large_sessions(bench):
+    paths = [f"/sync/{action}" for action in ACTIONS]
+    large, huge = Users(paths, 600, LARGE), Users(paths, 100, HUGE, ["ours"])
+    for path, doing in zip(paths, ACTIONS.values(), strict=True):
+        ours, *rivals = large.contenders(path)
+        tenfold = huge.work("ours", path, units=10)  # With the bare request, which only counts against it.
+        bench.compare(f"WSGI, {doing} a 5 kB session", ours, *rivals, Tenfold("bytes", tenfold))
 
-    def measure(path):
-        batches = {
-            name: lambda name=name: wsgi_or_asgi(sites[name][0], path, itertools.islice(turns[name], size))
-            for name in sites
-        }
-        times = race(batches, calls=1, rounds=BATCHES - 1)
-        return {
-            name: [(each - bare) / size for each, bare in zip(times[name], times["bare"], strict=True)]
-            for name in sites
-        }
 
-    with asyncio.Runner() as runner:
-        conf.reset()  # Forget whose sessions these are.
-        added = measure("/read")
-        name = f"{interface} request, session new to the process"
-        report.compare(name, ours=added["ours"], peer="locked peers", theirs=added["locked peers"], target=1)
-        for path in ("/read", "/write"):
-            before = get_server().round_trips
-            added = measure(path)
-            name = f"{interface} request, {path[1:]}"
-            report.compare(
-                name, ours=added["ours"], peer="locked peers", theirs=added["locked peers"], target=2, goal=3
-            )
-            report.compare(
-                name,
-                ours=added["ours"],
-                peer="unlocked peers",
-                theirs=added["unlocked peers"],
-                target=1,
-                goal=2,
-            )
-            report.note(f"{name}: {(get_server().round_trips - before) / (BATCHES * size):.2f} round trips")
-    assert visits.depth() == size * BATCHES
-    report.assert_targets_met()
+def test_other_requests(bench):
+    crowd = Users(["/sync/read", "/readonly"])
+    many = Users(["/readonly"], 10 * USERS, stacks=["ours"])
+    ours, *rivals = crowd.contenders("/readonly")
+    tenfold = Tenfold("users", many.work("ours", "/readonly", less=ours.less))
+    bench.compare("WSGI, `@session_readonly`", ours, *rivals[:2], tenfold)
+
+    conf.reset()  # This process forgets whose sessions these are.
+    crowd.turns["ours"] = many.turns["ours"]
+    bench.compare("WSGI, a session new to the process", *crowd.contenders("/sync/read"))
+
+
+def test_a_refusal(bench, monkeypatch):
+    # Django logs every 4xx, and pytest's handlers would format and keep each record.
+    monkeypatch.setattr("django.utils.log.request_logger.propagate", False)
+    monkeypatch.setattr("django.utils.log.request_logger.handlers", [logging.NullHandler()])
+    crowd, get = Users(["/refused", "/sync/write"], 1, stacks=["ours"]), handlers["WSGI", "ours"]
+    cookie = next(crowd.turns["ours"])
+    allowed = Peer("an allowed request", crowd.work("ours", "/sync/write"))
+    bench.compare("A refused request, whole", lambda: get("/refused", cookie, status="429"), allowed)

@@ -1,59 +1,117 @@
-"""Timing rivals fairly, and reporting each target as a ratio."""
+"""Comparing our work with its rivals, and judging each ratio.
 
+A row is plain data, so that it can be printed, stored and published.
+"""
+
+import dataclasses
 import statistics
-import time
-from dataclasses import dataclass
+
+from tests.benchmarks.timing import ROUNDS, Track, as_work
+
+# What a unit may cost at ten times the size. Linear growth gives 1, and quadratic 10.
+GROWTH_LIMIT = 1.5
 
 
-def race(contenders, *, calls, rounds=15):
-    """Seconds per call of each named function, once per round.
-
-    The contenders take turns within a round, so a noisy moment hits them alike.
-    """
-    samples = {name: [] for name in contenders}
-    for number in range(rounds + 1):
-        for name, function in contenders.items():
-            started = time.perf_counter()
-            for _ in range(calls):
-                function()
-            if number:  # The first round warms up.
-                samples[name].append((time.perf_counter() - started) / calls)
-    return samples
+def order(lines):
+    return {"lines": [{"sku": f"SKU-{n}", "quantity": n, "price": "19.90"} for n in range(lines)]}
 
 
-@dataclass
-class Result:
-    """`ours` and `theirs` are seconds per unit of work, paired by round.
+SMALL = {"pk": 12345, "status": "paid", "total": "19.90"}
+LARGE = order(100)  # 5 kB as JSON.
+HUGE = order(1000)
 
-    A missed `target` fails the benchmark. A `goal` has not been reached yet, and is only reported.
-    """
 
-    name: str
-    peer: str
-    ours: list
-    theirs: list
-    target: float | None
-    goal: float | None = None
+class Rival:
+    """A missed `target` fails the benchmark. A `goal` is known to be out of reach, and is only reported."""
 
-    @property
-    def ratios(self):
-        return sorted(theirs / ours for ours, theirs in zip(self.ours, self.theirs, strict=True))
+    kind = None
+    default_target = None
 
-    @property
-    def ratio(self):
-        return statistics.median(self.ratios)
+    def __init__(self, name, work, target=None, goal=None):
+        self.name, self.work, self.goal = name, as_work(work), goal
+        self.target = target or self.default_target
 
-    @property
-    def met(self):
-        return self.target is None or self.ratio >= self.target
+    def ratio(self, ours, theirs):
+        return ours / theirs
 
-    def __str__(self):
-        ours, theirs = statistics.median(self.ours) * 1e6, statistics.median(self.theirs) * 1e6
-        low, high = self.ratios[len(self.ratios) // 4], self.ratios[-1 - len(self.ratios) // 4]
-        verdict = "" if self.target is None else f", target {self.target}x {'met' if self.met else 'MISSED'}"
-        if self.goal is not None:
-            verdict += f", goal {self.goal}x {'met' if self.ratio >= self.goal else 'missed'}"
-        return (
-            f"{self.name}: {ours:,.1f} us, {self.peer} {theirs:,.1f} us: "
-            f"{self.ratio:.2f}x (quartiles {low:.2f} to {high:.2f}){verdict}"
+    def meets(self, ratio, target):
+        return ratio <= target
+
+    def against(self, ours):
+        ratios = [self.ratio(*pair) for pair in zip(ours.samples, self.work.samples, strict=True)]
+        low, ratio, high = statistics.quantiles(ratios, method="inclusive")
+        return _figures(self.name, self.work) | {
+            "kind": self.kind,
+            "ratio": [round(each, 3) for each in (low, ratio, high)],
+            "target": self.target,
+            "met": self.target is None or self.meets(ratio, self.target),
+            "goal": self.goal,
+        }
+
+
+class Peer(Rival):
+    """What users would otherwise run for the same job. The ratio is how many times faster ours is."""
+
+    kind = "peer"
+    default_target = 1
+
+    def ratio(self, ours, theirs):
+        return theirs / ours
+
+    def meets(self, ratio, target):
+        return ratio >= target
+
+
+class Floor(Rival):
+    """Something that does less. The ratio is how many times as much ours costs."""
+
+    kind = "floor"
+
+
+class Tenth(Rival):
+    """Our work at a tenth of the size. The ratio is what a unit costs at the larger size."""
+
+    kind = "growth"
+    default_target = GROWTH_LIMIT
+
+
+class Tenfold(Tenth):
+    """The same, at ten times the size."""
+
+    def ratio(self, ours, theirs):
+        return theirs / ours
+
+
+def _figures(name, work):
+    counts = {name: float(f"{count:.2g}") for name, count in work.counts.items()}
+    return {"name": name, "seconds": float(f"{work.seconds:.4g}"), **counts}
+
+
+def missed(row):
+    return not all(each["met"] for each in [row, *row.get("rivals", [])])
+
+
+class Bench(Track):
+    def __init__(self, redis_port):
+        super().__init__(redis_port)
+        self.rows = []
+
+    def compare(self, name, ours, *rivals, within=None, rounds=ROUNDS):
+        """`within` is a limit in seconds."""
+        ours = as_work(ours)
+        self.race(ours, *(rival.work for rival in rivals), rounds=rounds)
+        self.rows.append(
+            _figures(name, ours)
+            | {"within": within, "met": within is None or ours.seconds <= within}
+            | {"rivals": [rival.against(ours) for rival in rivals]}
         )
+
+    def compare_payloads(self, name, contenders, rounds=ROUNDS):
+        """A row for a small and for a large payload. `contenders(payload)` gives ours, then the rivals."""
+        self.compare(name, *contenders(SMALL), rounds=rounds)
+        huge = as_work(contenders(HUGE)[0])
+        tenfold = Tenfold("bytes", dataclasses.replace(huge, units=huge.units * 10))
+        self.compare(f"{name}, 5 kB", *contenders(LARGE), tenfold, rounds=rounds)
+
+    def note(self, sentence, met=True):
+        self.rows.append({"note": sentence, "met": met})
