@@ -1,5 +1,6 @@
 """The base of every long-running management command."""
 
+import gc
 from collections.abc import Iterable
 from typing import Any
 
@@ -46,11 +47,14 @@ class WorkerCommand(Role, BaseCommand):
             self.stdout.write(f"Worker {worker.id} started: {', '.join(worker.lanes)}.")
             self.stdout.flush()
         wanted = worker.once and options["verbosity"]
+        gc.freeze()  # Large batches set off full collections, which would walk all of Django each time.
         try:
             with progress(self.stdout, lambda: f"Handled {worker.handled:,} messages", wanted=wanted):
                 worker.run()
         except OUTAGES as error:
             raise CommandError(error) from error
+        finally:
+            gc.unfreeze()
         if options["verbosity"]:
             paused = [name for name, lanes in worker.lanes.items() if lanes[0].paused]
             note = f" Paused: {', '.join(paused)}." if paused else ""
