@@ -17,7 +17,10 @@ from django_redisops.queues.store import CHUNK, WAKE_WITHIN_US
 if TYPE_CHECKING:
     from django_redisops.queues.sql_store import SqlStore
 
-FIELDS = "state, band, place, due_us, priority, queue, shard, payload, extra, slot, run_slot"
+FIELDS = (
+    "state, band, place, due_us, priority, claim, failures, rescues, crashes,"
+    " queue, payload, shard, extra, slot, run_slot"
+)
 INTO = f"{TABLE} ({FIELDS})"
 STAND_IN_DELAY_US = 10_000_000
 
@@ -61,7 +64,7 @@ def _wake_if_soon(store: "SqlStore", delay_us: int) -> None:
 def push_many(store: "SqlStore", envelopes: list[Envelope]) -> int:
     accepted = len(envelopes)
     with transaction.atomic(store.using, savepoint=False):
-        for _, run in itertools.groupby(envelopes, _kind):
+        for _, run in itertools.groupby(envelopes, functools.partial(_kind, store)):
             alike = list(run)
             first, template = alike[0], _template(store, alike[0])
             if first.debounce is not None:
@@ -103,8 +106,10 @@ def _stand_in(store: "SqlStore", envelope: Envelope) -> int:
     return number
 
 
-def _kind(envelope: Envelope) -> tuple[int, int, bool, bool]:
-    return envelope.delay_us, envelope.priority, envelope.dedupe is None, envelope.debounce is None
+def _kind(store: "SqlStore", envelope: Envelope) -> tuple[int, ...]:
+    """Messages of one kind share a statement."""
+    _, _, delay_us, priority, dedupe, debounce, _ = envelope
+    return delay_us, priority, dedupe is None, debounce is None, _is_plain(store, envelope)
 
 
 def _newest_of_each_key(envelopes: list[Envelope]) -> list[Envelope]:
@@ -134,24 +139,34 @@ def _statement(store: "SqlStore", envelope: Envelope) -> str:
 
 
 def _template(store: "SqlStore", envelope: Envelope) -> str:
-    _, _, delay_us, priority, dedupe, debounce, _ = envelope
-    if delay_us:
-        due = f"{store.now} + {delay_us}"
-        position = f"{State.DELAYED}, 0, {due}, {due}"
+    """A parameter, a cast or a default each costs a few microseconds, so constants are given, in quotes."""
+    if envelope.delay_us:
+        due = f"{store.now} + {envelope.delay_us}"
+        position = f"'{State.DELAYED}', '0', {due}, {due}"
     else:
-        position = f"{State.READY}, {-priority}, {0 if store.policy.ordered else store.now}, {store.now}"
-    keys = "NULL, NULL" if dedupe is None and debounce is None else "%s, %s"
-    return f"({position}, {priority}, %s, %s, %s, %s, {keys})"
+        place = 0 if store.policy.ordered else store.now
+        position = f"'{State.READY}', '{-envelope.priority}', {place}, {store.now}"
+    rest = "'0', '', NULL, NULL" if _is_plain(store, envelope) else "%s, %s, %s, %s"
+    return f"({position}, '{envelope.priority}', '0', '0', '0', '0', %s, %s, {rest})"
 
 
 def _values(store: "SqlStore", envelope: Envelope) -> tuple[Any, ...]:
     body, shard, _, _, dedupe, debounce, shard_key = envelope
-    if dedupe is None and debounce is None and shard_key is None:
-        return store.name, shard, body, ""
+    if _is_plain(store, envelope):
+        return store.name, body
     keys = {"dedupe": dedupe, "debounce": debounce, "shard_key": shard_key}
     given = {name: key for name, key in keys.items() if key is not None}
-    values = (store.name, shard, body, payloads.dumps(given))
-    return values if dedupe is None and debounce is None else (*values, *slots(store.name, dedupe, debounce))
+    return (
+        store.name,
+        body,
+        shard,
+        payloads.dumps(given) if given else "",
+        *slots(store.name, dedupe, debounce),
+    )
+
+
+def _is_plain(store: "SqlStore", envelope: Envelope) -> bool:
+    return store.policy.shards == 1 and not (envelope.dedupe or envelope.debounce or envelope.shard_key)
 
 
 def _on_conflict(store: "SqlStore", envelope: Envelope) -> str:
