@@ -10,7 +10,7 @@ from typing import Any
 from django.db import transaction
 
 from django_redisops import signals
-from django_redisops.core import payloads, sql
+from django_redisops.core import sql
 from django_redisops.queues.failures import fail, format_traceback, summarise
 from django_redisops.queues.handlers import Handler
 from django_redisops.queues.messages import Change, Message, Reject, State, running
@@ -106,7 +106,7 @@ class Batch:
 
     def _attempt(self, messages: list[Message]) -> None:
         try:
-            decoded = [payloads.loads(message.body) for message in messages]
+            decoded = self.store.decode(messages)
         except (ValueError, RecursionError) as error:
             self._split_or_fail(messages, Reject(f"The stored payload is not JSON: {error}"))
             return

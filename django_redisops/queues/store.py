@@ -2,9 +2,9 @@
 
 import abc
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from django_redisops.core import Op, Server
+from django_redisops.core import Op, Server, payloads
 from django_redisops.queues.messages import Change, Envelope, Message, State
 from django_redisops.queues.policy import POLL_SECONDS, Policy
 
@@ -118,6 +118,10 @@ class Store(abc.ABC):
     @abc.abstractmethod
     def claim(self, shard: int, limit: int, token: int) -> list[Message]:
         """Lease the next messages. An ordered shard gives none while any of its own runs or retries."""
+
+    def decode(self, messages: Sequence[Message]) -> list[Any]:
+        """The payloads of claimed messages, for their handler."""
+        return [payloads.loads(message.body) for message in messages]
 
     @abc.abstractmethod
     def renew(self, messages: Sequence[Message], token: int) -> None: ...

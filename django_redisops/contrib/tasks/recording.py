@@ -103,6 +103,9 @@ class Recorder(Store):
         self.attempts.update(attempts)
         return messages
 
+    def decode(self, messages: Sequence[Message]) -> list[Any]:
+        return [known.call if (known := self.attempts.get(each)) else each.payload for each in messages]
+
     def settle(self, done: Sequence[Message], changes: Sequence[Change], token: int) -> set[int]:
         leaving = dict.fromkeys(done, State.READY)
         leaving |= {change.message: change.state for change in changes if change.state != State.RUNNING}
