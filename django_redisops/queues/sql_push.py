@@ -156,13 +156,8 @@ def _values(store: "SqlStore", envelope: Envelope) -> tuple[Any, ...]:
         return store.name, body
     keys = {"dedupe": dedupe, "debounce": debounce, "shard_key": shard_key}
     given = {name: key for name, key in keys.items() if key is not None}
-    return (
-        store.name,
-        body,
-        shard,
-        payloads.dumps(given) if given else "",
-        *slots(store.name, dedupe, debounce),
-    )
+    extra = payloads.dumps(given) if given else ""
+    return store.name, body, shard, extra, *slots(store.name, dedupe, debounce)
 
 
 def _is_plain(store: "SqlStore", envelope: Envelope) -> bool:
