@@ -1,7 +1,8 @@
 """Commands and dashboard
 
-These have no peer. Moving, retrying, discarding and pruning are timed for each message or row; the rest for
-each call, with 100,000 dead letters.
+Moving, retrying, discarding and pruning are timed for each of 10,000 messages or rows; the rest for each
+call, with 100,000 dead letters. None has a peer: django-jaiminho prunes in one unbounded DELETE, which is the
+floor.
 """
 
 import time
@@ -53,11 +54,12 @@ def bury_jobs(queue, count):
 def bury_events(count):
     stored = payloads.dumps({"at": time.time(), "error": error(0), "traceback": TRACEBACK})
     row = {"destination": "stream:a", "lane": DEAD, "partition": 0, "topic": "a", "data": "{}"}
-    rows = (
-        OutboxMessage(**row, error=stored, at=timezone.now(), mark=number * KINDS // count)
-        for number in range(count)
+    first = OutboxMessage.objects.create(**row, error=stored, at=timezone.now(), mark=0)
+    columns = "destination, lane, part, topic, event_key, data, at, error"
+    copies = (
+        f"SELECT {columns}, n * {KINDS} / {count} FROM generate_series(1, {count - 1}) n, redisops_outbox"
     )
-    OutboxMessage.objects.bulk_create(rows, batch_size=5000)
+    sql(f"INSERT INTO redisops_outbox ({columns}, mark) {copies} WHERE id = {first.pk}")
 
 
 @pytest.mark.urls("tests.ops.urls")
@@ -74,7 +76,7 @@ def test_looking(bench, admin_client, store):
         bury(count - letters.count())
         sql("VACUUM ANALYZE")
         (largest,) = letters.groups(1)
-        paths = ["", "queue/?name=mail", "dead/", f"dead/?queue={name}", "workers/"]
+        paths = ["", "queue/?name=mail", "dead/", f"dead/?queue={name}", "workers/", "limits/", "users/"]
         paths += [
             f"dead/letters/?queue={name}&{which}"
             for which in (f"group={largest.group}", f"page={count // 50}")
@@ -142,5 +144,5 @@ def test_pruning(bench):
     )
     prune = command("redisops_prune", "outbox")
     compare_sizes(
-        bench, "`redisops_prune`", prune, fill, lambda size: not OutboxMessage.objects.exists(), floor
+        bench, "`redisops_prune outbox`", prune, fill, lambda size: not OutboxMessage.objects.exists(), floor
     )

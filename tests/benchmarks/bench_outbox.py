@@ -103,7 +103,7 @@ def test_celery(bench, install, plain_redis, client):
 
     options, name = {"broker": plain_redis.url, "set_as_current": False}, "django-celery-outbox"
     ours = Celery("bench", amqp="django_redisops.contrib.celery:OutboxAMQP", **options)
-    theirs = OutboxCelery("peer", **options)
+    theirs, direct = OutboxCelery("peer", **options), Celery("direct", **options)
     their_relay = Relay(theirs, RelayConfig.init(batch_size=500, idle_time=0.001))
 
     def sending(app, data, count=20):
@@ -124,7 +124,11 @@ def test_celery(bench, install, plain_redis, client):
     bench.compare("Relay a Celery task", relaying(ours, relay, 2000), *rivals, rounds=ROUNDS)
     bench.compare_payloads(
         "Send a Celery task",
-        lambda data: (Work(sending(ours, data), 20), Peer(name, Work(sending(theirs, data), 20))),
+        lambda data: (
+            Work(sending(ours, data), 20),
+            Peer(name, Work(sending(theirs, data), 20)),
+            Floor("no outbox", Work(sending(direct, data), 20)),
+        ),
         rounds=9,
     )
 

@@ -68,7 +68,7 @@ class Crowd:
     def grow(self, count, own_channels=False):
         for start in range(0, count, 50):
             new = [self.connect([f"user:{n}"] * own_channels) for n in range(start, min(count, start + 50))]
-            self.wait_for(b'"ready"' if self.who == "ours" else b"event: stream-open", new)
+            self.wait_for(b"event: stream-open" if self.who == "theirs" else b'"ready"', new)
             self.clients += new
 
     def connect(self, more_channels):
@@ -145,13 +145,21 @@ def stage(bench, processes, plain_redis):
 
 def test_delivery(bench, stage):
     sites = {who: stage.serve(DJANGO) for who in ("ours", "theirs")}
+    sites["bare"] = stage.serve("tests.benchmarks.realtime_floor:FanOut")
 
     def crowds(count):
         return [Crowd(stage, site, who, count) for who, site in sites.items()]
 
     def compare(name, crowds, *rivals, target=1, rounds=21, **what):
-        ours, theirs = (crowd.delivery(**what) for crowd in crowds)
-        bench.compare(f"SSE, {name}", ours, Peer(PEER, theirs, target), *rivals, rounds=rounds)
+        ours, theirs, bare = (crowd.delivery(**what) for crowd in crowds)
+        bench.compare(
+            f"SSE, {name}",
+            ours,
+            Peer(PEER, theirs, target),
+            Floor("bare pub/sub", bare),
+            *rivals,
+            rounds=rounds,
+        )
 
     one, hundred = crowds(1), crowds(100)
     compare("one event to one client", one, rounds=101)

@@ -114,7 +114,7 @@ def test_whole_requests(bench, processes, plain_redis, raw, settings, server, ne
             warm_up.call()
         for name, (action, clients) in ROWS.items():
             ours, locked, unlocked, bare = (
-                each.requests(f"/{view}/{action}", clients, 10 if clients == 1 else 60)
+                each.requests(f"/{view}/{action}", clients, 10 if clients == 1 else 40)
                 for each in browsers.values()
             )
             rivals = (
@@ -122,4 +122,4 @@ def test_whole_requests(bench, processes, plain_redis, raw, settings, server, ne
                 Peer("unlocked peers", unlocked),
                 Floor("no middleware", bare),
             )
-            bench.compare(f"{server}, {network}, {name}", ours, *rivals, rounds=11)
+            bench.compare(f"{server}, {network}, {name}", ours, *rivals, rounds=9)

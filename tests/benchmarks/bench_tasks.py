@@ -6,11 +6,15 @@ last one's end, which leaves out either worker's start-up.
 
 import logging
 import sys
+import uuid
+from datetime import UTC, datetime
 from functools import partial
 
 import pytest
+from django.apps import apps
 from django.db import connection
 
+from django_redisops.models import TaskRecord
 from tests.benchmarks.calls import atomically, command, worker
 from tests.benchmarks.floors import sql
 from tests.benchmarks.harness import LARGE, SMALL, Peer, Tenth
@@ -47,8 +51,13 @@ def backends(settings, caplog, monkeypatch, install):
     }
 
 
-def running(alias, argument, count):
-    task, results = jobs.note.using(backend=alias), []
+@jobs.task
+async def anote(value):
+    return jobs.note.func(value)
+
+
+def running(alias, argument, count, task=jobs.note):
+    task, results = task.using(backend=alias), []
 
     def fill():
         results.clear()
@@ -74,6 +83,8 @@ def test_running(bench, store, label):
         return running(store, data, count), peer, *tenth
 
     bench.compare_payloads(f"Run a task, {label}", contenders, rounds=3)
+    theirs = Peer(PEER, running("default", SMALL, 50, anote))
+    bench.compare(f"Run an async task, {label}", running(store, SMALL, 500, anote), theirs, rounds=3)
 
 
 @each_store
@@ -91,3 +102,21 @@ def test_enqueueing_and_reading(bench, store, label):
         "arefresh": lambda task, data: task.enqueue(data).arefresh,
     }.items():
         bench.compare(f"`{name}`, {label}", *contenders(call))
+
+
+def test_pruning(bench):
+    def pruning(alias, model, changes, count, *arguments):
+        jobs.note.using(backend=alias).enqueue(SMALL)
+        row = model.objects.values().last() | changes
+        model.objects.all().delete()
+
+        def fill():
+            model.objects.bulk_create(model(**row | {"id": uuid.uuid4().hex}) for _ in range(count))
+
+        return Work(command(*arguments), count, fill, lambda: not model.objects.exists())
+
+    finished = {"status": "SUCCESSFUL", "finished_at": datetime(2000, 1, 1, tzinfo=UTC)}
+    theirs = pruning("default", apps.get_model("django_ox.OxTask"), finished, 5000, "ox_prune")
+    expired = {"status": "SUCCESSFUL", "expires_us": 1}
+    ours, tenth = (pruning("sql", TaskRecord, expired, n, "redisops_prune", "tasks") for n in (5000, 500))
+    bench.compare("Prune a result, SQL", ours, Peer(PEER, theirs), Tenth("results", tenth), rounds=3)

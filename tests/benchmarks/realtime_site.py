@@ -1,8 +1,11 @@
-"""Both contenders in one site. A separate process serves `publish`."""
+"""The contenders in one site. A separate process serves `publish`."""
 
+import functools
 import json
 import time
 
+import redis
+from django.conf import settings
 from django.http import JsonResponse
 from django.urls import path
 from django_eventstream import send_event
@@ -11,7 +14,12 @@ from django_eventstream.views import events
 from django_redisops import realtime
 from tests.realtime.site import insides
 
-PUBLISHERS = {"ours": realtime.publish, "theirs": lambda channel, data: send_event(channel, "message", data)}
+_client = functools.cache(lambda: redis.Redis(**settings.EVENTSTREAM_REDIS))
+PUBLISHERS = {
+    "ours": realtime.publish,
+    "theirs": lambda channel, data: send_event(channel, "message", data),
+    "bare": lambda channel, data: _client().publish(f"bare:{channel}", json.dumps(data)),
+}
 
 
 def publish(request, who, channel, count):

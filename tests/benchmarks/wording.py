@@ -35,7 +35,8 @@ def lines(row):
         return [row["note"] + ("" if row["met"] else " MISSED")]
 
     def line(indent, figures, *more):
-        parts = [duration(figures["seconds"]), traffic(figures), *more]
+        own = [] if figures.get("kind") == "growth" else [duration(figures["seconds"]), traffic(figures)]
+        parts = [*own, *more]
         return f"{indent}{figures['name']}: {'; '.join(filter(None, parts))}"
 
     rivals = [line(f"    {each['kind']}, ", each, spread(each), verdict(each)) for each in row["rivals"]]
