@@ -14,9 +14,13 @@ def prune_task_results(batch_size: int) -> Iterator[int]:
     for using in writable_databases():
         if not router.allow_migrate_model(using, TaskRecord):
             continue
-        expired = f"expires_us <= {sql.now_us(using)}"
-        oldest = f"SELECT id FROM {table} WHERE {expired} ORDER BY expires_us LIMIT {int(batch_size)}"
-        # MySQL takes a LIMIT only in a derived table. The expiry is tested again, as a retry may clear it.
-        delete = f"DELETE FROM {table} WHERE id IN (SELECT id FROM ({oldest}) AS oldest) AND {expired}"
+        now = sql.now_us(using)
+        oldest = f"SELECT id FROM {table} WHERE expires_us <= {now} ORDER BY expires_us LIMIT {batch_size:d}"
+        if sql.vendor(using) == "postgresql":  # With stale statistics, it would run an IN for each row.
+            chosen = f"= ANY(ARRAY({oldest}))"
+        else:  # MySQL takes a LIMIT only in a derived table.
+            chosen = f"IN (SELECT id FROM ({oldest}) AS oldest)"
+        # The expiry is tested again, as a retry may clear it, and in a form that its index cannot serve.
+        delete = f"DELETE FROM {table} WHERE id {chosen} AND expires_us - {now} <= 0"
         while count := sql.execute(using, delete):
             yield count
