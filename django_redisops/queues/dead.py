@@ -87,12 +87,14 @@ class DeadLetters:
         """The largest first."""
         limit = whole_number(limit, "limit")
         sizes: Counter[int] = Counter()
-        for store in self.queue.stores():
+        stores = self.queue.stores()
+        for store in stores:
             sizes.update(store.dead.groups(limit))
+        largest = [group for group, _ in sizes.most_common(limit)]
+        graves = [grave for store in stores for grave in store.dead.read(store.dead.newest(largest))]
+        latest = {grave.group: _letter(grave) for grave in sorted(graves, key=lambda grave: grave.died_us)}
         return [
-            ErrorGroup(latest.group, count, latest)
-            for group, count in sizes.most_common(limit)
-            for latest in self.page(group=f"{group:012x}", limit=1)
+            ErrorGroup(latest[each].group, sizes[each], latest[each]) for each in largest if each in latest
         ]
 
     def retry(self, ids: Iterable[str] | None = None, *, group: str | None = None) -> int:

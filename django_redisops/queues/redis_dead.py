@@ -35,23 +35,32 @@ class RedisGraveyard(Graveyard):
     def find(
         self, group: int | None, offset: int, limit: int, *, oldest_first: bool = False
     ) -> list[tuple[int, Address]]:
-        shards, name = self.store.shards(), "*" if group is None else group
-        low, high = f"[{name}|", f"({name}|:"
-        bounds = (low, high, "BYLEX") if oldest_first else (high, low, "BYLEX", "REV")
+        shards = self.store.shards()
         skipped = offset if len(shards) == 1 else 0  # Several shards have to be merged from their starts.
-        page = ("LIMIT", skipped, offset - skipped + limit)
-        lists = self.store.send(
-            [
-                Command("ZRANGE", self.store.keys(shard).dead, *bounds, *page, repeatable=True)
+        (found,) = self._list(shards, [group], skipped, offset - skipped + limit, oldest_first=oldest_first)
+        return sorted(found, reverse=not oldest_first)[offset - skipped :][:limit]
+
+    def newest(self, groups: Sequence[int]) -> list[Address]:
+        return [max(found)[1] for found in self._list(self.store.shards(), groups, 0, 1) if found]
+
+    def _list(
+        self, shards: list[int], groups: Sequence[int | None], *page: int, oldest_first: bool = False
+    ) -> list[list[tuple[int, Address]]]:
+        """For each group, a page (offset, limit) from every shard, in one round trip."""
+        commands = []
+        for group in groups:
+            name = "*" if group is None else group
+            low, high = f"[{name}|", f"({name}|:"
+            bounds = (low, high, "BYLEX") if oldest_first else (high, low, "BYLEX", "REV")
+            commands += [
+                Command("ZRANGE", self.store.keys(shard).dead, *bounds, "LIMIT", *page, repeatable=True)
                 for shard in shards
             ]
-        )
-        found = [
-            (int(member[-32:-16]), (int(member[-16:]), shard))
-            for shard, members in zip(shards, lists, strict=True)
-            for member in members
+        lists = iter(self.store.send(commands))
+        return [
+            [(int(each[-32:-16]), (int(each[-16:]), shard)) for shard in shards for each in next(lists)]
+            for _ in groups
         ]
-        return sorted(found, reverse=not oldest_first)[offset - skipped :][:limit]
 
     def read(self, addresses: Sequence[Address]) -> list[Grave]:
         commands = [

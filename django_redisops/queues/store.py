@@ -56,6 +56,10 @@ class Graveyard(abc.ABC):
     ) -> list[tuple[int, Address]]:
         """When each died, and its address."""
 
+    def newest(self, groups: Sequence[int]) -> list[Address]:
+        """The latest letter of each."""
+        return [address for group in groups for _, address in self.find(group, 0, 1)]
+
     @abc.abstractmethod
     def read(self, addresses: Sequence[Address]) -> list[Grave]: ...
 
