@@ -47,7 +47,17 @@ async def sse_view(request: HttpRequest) -> HttpResponseBase:
         return problem(request, 400, str(error))
     except TemporarilyUnavailable as error:
         return unavailable(request, error)
-    return StreamingHttpResponse(_body(stream), content_type="text/event-stream", headers=_HEADERS)
+    return _EventStream(_body(stream))
+
+
+class _EventStream(StreamingHttpResponse):
+    def __init__(self, body: AsyncIterator[bytes]) -> None:
+        super().__init__(body, content_type="text/event-stream", headers=_HEADERS)
+        self._body = body
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        """Unless middleware wrapped the body, skip the two generators that would only pass its bytes on."""
+        return self._body if vars(self)["_iterator"] is self._body else super().__aiter__()
 
 
 class _EveryDatabase(Set[str]):

@@ -20,7 +20,7 @@ class Stream:
         self.grant = grant
         self.positions = positions
         self._inbox: list[Parcel] = []  # At most one parcel for each channel, and a ping.
-        self._arrived = asyncio.Event()
+        self._arrived: asyncio.Future[None] | None = None  # Cheaper than an Event, in a large audience.
         self._timer: asyncio.TimerHandle | None = None
 
     @classmethod
@@ -36,6 +36,7 @@ class Stream:
     async def parcels(self) -> AsyncGenerator[Parcel]:
         """Everything after the cursor, until the token ends. The next parcel is fetched only on demand."""
         yield messages.ready(self.positions, options.REALTIME_KEEPALIVE)
+        loop = asyncio.get_running_loop()
         audience, receive = hub_for(self.grant.using).audience, self._receive
         rooms = {channel: audience.join(channel) for channel in self.positions}
         try:
@@ -44,8 +45,8 @@ class Stream:
                 audience.ask(room, self.positions[channel], receive)
             while True:
                 if not self._inbox:
-                    self._arrived.clear()
-                    await self._arrived.wait()
+                    self._arrived = loop.create_future()
+                    await self._arrived
                 if time.time() >= self.grant.expires_at:
                     break
                 parcel = self._inbox.pop(0)
@@ -66,7 +67,8 @@ class Stream:
 
     def _receive(self, parcel: Parcel) -> None:
         self._inbox.append(parcel)
-        self._arrived.set()
+        if self._arrived and not self._arrived.done():
+            self._arrived.set_result(None)
 
     def _set_timer(self) -> None:
         # A timer may fire a millisecond early, which must not be before the token's end.

@@ -78,3 +78,15 @@ def test_the_default_rate_limit_applies_but_does_not_keep_clients_out_while_redi
     assert connect()[0] == 429
     own_redis.stop()
     assert connect() == (200, [])
+
+
+@pytest.mark.django_db(transaction=True)
+def test_middleware_can_wrap_the_body(async_rf):
+    async def first_part():
+        response = await realtime.sse_view(
+            async_rf.get("/", {"token": realtime.token(None, "a"), "cursor": 0})
+        )
+        response.streaming_content = (part.decode().upper() async for part in response.streaming_content)
+        return await anext(aiter(response))
+
+    assert b"EVENT: READY" in run(first_part())
