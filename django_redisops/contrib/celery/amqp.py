@@ -47,7 +47,8 @@ class OutboxAMQP(AMQP):
         using = options.pop("outbox_using", getattr(task, "outbox_using", None))
         about = message.headers if "id" in message.headers else message.body  # Protocol 2, or 1.
         has_result = not about.get("ignore_result")
-        if not wanted or not self._is_own_broker(producer.connection):
+        # `apply_async(connection=...)` can name a broker that the relay would not find.
+        if not wanted or _broker(producer.connection) != self._own_broker:
             if has_result:
                 type(backend).on_task_call(backend, producer, about["id"])
             return self._send(producer, name, message, **options)
@@ -56,20 +57,11 @@ class OutboxAMQP(AMQP):
         self._send(recorder, name, message, **options | {"retry": False})
         if has_result and isinstance(backend, RPCBackend) and not self.app.current_worker_task:
             recorder.envelopes[0]["declare"].append(describe(backend.binding))  # Where the reply goes.
-        eta = maybe_iso8601(about.get("eta"))
-        held = eta and not recorder.envelopes[0]["options"].get("exchange", "").startswith(
-            _BROKER_HOLDS_DELAY
-        )
-        sending = _Sending(
-            self.app,
-            using or routed_database(),
-            name,
-            str(about["id"]),
-            maybe_make_aware(eta) if eta and held else None,
-            recorder.envelopes,
-        )
+        using = using or routed_database()
+        due = _due(about.get("eta"), recorder.envelopes[0])
+        sending = _Sending(self.app, using, name, str(about["id"]), due, recorder.envelopes)
         running = self.app.current_worker_task
-        if running and _succeeds(about, running.request) and connections[sending.using].in_atomic_block:
+        if running and _succeeds(about, running.request) and connections[using].in_atomic_block:
             # `retry()` and `replace()` send and then raise, which would roll the new message back.
             vars(running.request).setdefault("redisops_afterwards", []).append(sending)
         else:
@@ -80,9 +72,16 @@ class OutboxAMQP(AMQP):
     def _send(self) -> Any:
         return self._create_task_sender()  # type: ignore[attr-defined]
 
-    def _is_own_broker(self, connection: Any) -> bool:
-        """False for `apply_async(connection=...)` with a broker that the relay would not find."""
-        return _broker(connection) == _broker(self.producer_pool.connections.connection)
+    @functools.cached_property
+    def _own_broker(self) -> Any:
+        return _broker(self.producer_pool.connections.connection)
+
+
+def _due(eta: Any, envelope: Envelope) -> datetime | None:
+    moment = maybe_iso8601(eta)
+    if not moment or envelope["options"].get("exchange", "").startswith(_BROKER_HOLDS_DELAY):
+        return None
+    return maybe_make_aware(moment)
 
 
 def _succeeds(about: Any, request: Any) -> bool:

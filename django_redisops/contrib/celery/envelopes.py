@@ -48,7 +48,7 @@ def open_envelope(stored: str) -> tuple[str | bytes, dict[str, Any], list[dict[s
 
 
 def describe(entity: Any) -> dict[str, Any]:
-    attributes = {name: value for name, value in entity.as_dict().items() if value not in (None, [])}
+    attributes = {name: value for name, _ in entity.attrs if (value := getattr(entity, name)) is not None}
     if "exchange" in attributes:
         attributes["exchange"] = describe(attributes["exchange"])
     if "bindings" in attributes:
