@@ -68,6 +68,24 @@ def test_once_fails_when_a_destination_is_down(raw_redis, destination):
     assert streamed(raw_redis, "a") == [2]
 
 
+def test_a_failing_destination_does_not_keep_the_relay_from_later_rounds(raw_redis, destination):
+    destination(lambda batch: 1 / 0)
+
+    @outbox.subscriber("a", name="stalls")
+    def count_down(event):
+        if event.data:
+            outbox.publish("a", event.data - 1)
+
+    outbox.enqueue("own:x", "a", 1)
+    outbox.publish("a", 2)
+    try:
+        with pytest.raises(CommandError, match="own:x"):
+            call_command("redisops_run", "--once", verbosity=0)
+    finally:
+        unregister("stalls")
+    assert streamed(raw_redis, "a") == [2, 1, 0]
+
+
 def test_a_row_with_a_very_long_primary_key_holds_up_nothing(received):
     key = "outboxapp.page:" + "k" * 2500
     write_events("default", [("a", key, "1")])
