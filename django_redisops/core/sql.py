@@ -3,10 +3,10 @@
 Times are microseconds since 1970 on the database's clock, so that hosts need not agree on the time.
 """
 
-import contextlib
 import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 from django.db import connections, reset_queries, transaction
@@ -19,7 +19,7 @@ MAX_INSERT_ROWS = 1000
 MAX_INSERT_BYTES = 2 * 1024 * 1024
 
 _NOW = {
-    "postgresql": "(EXTRACT(EPOCH FROM STATEMENT_TIMESTAMP()) * 1000000)::bigint",
+    "postgresql": "(DATE_PART('epoch', STATEMENT_TIMESTAMP()) * 1e6::float8)::bigint",
     "mysql": "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))",
     "sqlite": "(CAST(ROUND((JULIANDAY('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)",
 }
@@ -37,6 +37,26 @@ def now_us(using: str) -> str:
 def execute(using: str, sql: str, params: Sequence[Any] | None = None) -> int:
     """Run a statement and return how many rows it matched. An error spoils an atomic block."""
     return _run(using, sql, params, lambda cursor: cursor.rowcount)
+
+
+def execute_next(using: str, sql: str, params: Sequence[Any]) -> None:
+    """`execute` for a statement that directly follows another in its transaction, on a cursor that is kept.
+
+    A new cursor costs a quarter of a small INSERT, and the first statement's has made the connection ready.
+    """
+    connection = connections[using]
+    if connection.queries_logged:  # The log, and tools that show it, wrap each new cursor.
+        execute(using, sql, params)
+        return
+    owner, cursor = vars(connection).get("redisops_cursor", (None, None))
+    if cursor is None or owner is not connection.connection:
+        cursor = connection.cursor()
+        vars(connection)["redisops_cursor"] = connection.connection, cursor
+    try:
+        cursor.execute(sql, params)
+    except Exception:
+        with transaction.mark_for_rollback_on_error(using):
+            raise
 
 
 def fetch(using: str, sql: str, params: Sequence[Any] | None = None) -> list[Any]:
@@ -79,7 +99,7 @@ def insert_rows(using: str, into: str, row: str, rows: Iterable[Sequence[Any]], 
     several statements one change.
     """
     inserted = 0
-    for chunk in insert_chunks(rows):
+    for chunk in _insert_chunks(rows):
         if len(chunk) > 1 and vendor(using) == "postgresql":
             # The driver and the planner take three times as long over VALUES as over one JSON parameter.
             fields = [
@@ -94,7 +114,7 @@ def insert_rows(using: str, into: str, row: str, rows: Iterable[Sequence[Any]], 
     return inserted
 
 
-def insert_chunks(rows: Iterable[Sequence[Any]]) -> Iterator[list[Sequence[Any]]]:
+def _insert_chunks(rows: Iterable[Sequence[Any]]) -> Iterator[list[Sequence[Any]]]:
     chunk: list[Sequence[Any]] = []
     size = 0
     for row in rows:
@@ -118,20 +138,26 @@ def for_update(using: str, *, skip_locked: bool = False) -> str:
     return "FOR UPDATE SKIP LOCKED" if skip_locked else "FOR UPDATE"
 
 
-@contextlib.contextmanager
-def write_transaction(using: str, *, stall_seconds: float | None = None) -> Iterator[None]:
+def write_transaction(using: str, *, stall_seconds: float | None = None) -> AbstractContextManager[None]:
     """A transaction, or the caller's, in which it is safe to read and then write.
 
     PostgreSQL ends a transaction of ours that idles for `stall_seconds`, so a frozen process loses its locks.
     """
     connection = connections[using]
-    outermost = not connection.in_atomic_block
+    if connection.vendor == "sqlite":
+        # SQLite waits for its write lock only in a transaction that has not read yet.
+        return _starting_with(using, "UPDATE redisops_lease SET fence = fence WHERE 0")
+    if stall_seconds and connection.vendor == "postgresql" and not connection.in_atomic_block:
+        return _starting_with(
+            using, f"SET LOCAL idle_in_transaction_session_timeout = {int(stall_seconds * 1000)}"
+        )
+    return transaction.atomic(using, savepoint=False)
+
+
+@contextmanager
+def _starting_with(using: str, statement: str) -> Iterator[None]:
     with transaction.atomic(using, savepoint=False):
-        if connection.vendor == "sqlite":
-            # SQLite waits for its write lock only in a transaction that has not read yet.
-            execute(using, "UPDATE redisops_lease SET fence = fence WHERE 0")
-        elif stall_seconds and outermost and connection.vendor == "postgresql":
-            execute(using, f"SET LOCAL idle_in_transaction_session_timeout = {int(stall_seconds * 1000)}")
+        execute(using, statement)
         yield
 
 
@@ -151,7 +177,9 @@ def claim_rows(
     `params` fill `where`; `assign` takes none.
     """
     lock = for_update(using, skip_locked=True)
-    choose = f"SELECT id FROM {table} WHERE {where} ORDER BY {order} LIMIT {int(limit)} {lock}"
+    # An address spares a descent of the index. A row that changes during the statement is left for the next.
+    key = "ctid" if vendor(using) == "postgresql" else "id"
+    choose = f"SELECT {key} FROM {table} WHERE {where} ORDER BY {order} LIMIT {int(limit)} {lock}"
     if vendor(using) == "mysql":
         with write_transaction(using):
             if not (found := fetch(using, choose, params)):
@@ -160,7 +188,7 @@ def claim_rows(
             execute(using, f"UPDATE {table} SET {assign} WHERE {chosen}")
             return fetch(using, f"SELECT {columns} FROM {table} WHERE {chosen}")
     if vendor(using) == "postgresql":
-        chosen = f"id = ANY(ARRAY({choose}))"  # Unlike IN, an array is computed exactly once.
+        chosen = f"ctid = ANY(ARRAY({choose}))"  # Unlike IN, an array is computed exactly once.
     elif fetch(using, f"SELECT 1 FROM {table} WHERE {where} LIMIT 1", params):
         chosen = f"id IN ({choose})"
     else:

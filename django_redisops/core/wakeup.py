@@ -10,11 +10,12 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import redis
 from django.db import connections
 
+from django_redisops.conf import derived
 from django_redisops.core.commands import Command
 from django_redisops.core.driver import Op, Sleep
 from django_redisops.core.endpoint import redis_is_configured
@@ -23,11 +24,10 @@ from django_redisops.core.server import Server, get_server
 from django_redisops.core.steps import Blocking, Pipeline
 from django_redisops.exceptions import RedisUnavailable
 
-# Commits this close together share a wake-up. Sending one takes the interpreter from the committing threads,
-# so the pause is longer while they commit hundreds of times a second, and keep the waiters busy anyway.
-SHORTEST_PAUSE_SECONDS = 0.005
-PAUSE_SECONDS_PER_COMMIT = 0.002
-LONGEST_PAUSE_SECONDS = 0.025
+BURST_SECONDS = 0.005  # Commits this close together share a wake-up.
+# Sending takes the interpreter from the threads that commit, so it is rarer while they do so without a break.
+BUSY_COMMITS = 4
+BUSY_SECONDS = 0.02
 EXIT_SECONDS = 0.2
 STREAM_SECONDS = 3600
 RECONNECT_SECONDS = 0.25
@@ -76,7 +76,7 @@ class _Sender:
         while self._bell.get():
             if not self.pending:
                 continue
-            pause, self._commits = self._commits * PAUSE_SECONDS_PER_COMMIT, 0
+            self._commits = 0
             commands: dict[Server, list[Command]] = {}
             for _ in range(len(self.pending)):
                 server, key = self.pending.pop()
@@ -89,7 +89,9 @@ class _Sender:
             for server, batch in commands.items():
                 with contextlib.suppress(Exception):  # The breaker reports outages.
                     Pipeline(batch).perform(server)
-            time.sleep(min(max(pause, SHORTEST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS))
+            time.sleep(BURST_SECONDS)
+            if self._commits >= BUSY_COMMITS:
+                time.sleep(BUSY_SECONDS)
 
 
 _sender = _Sender()
@@ -100,8 +102,15 @@ if hasattr(os, "register_at_fork"):
 
 def wake(topic: str) -> None:
     """Wake the topic's waiters. This returns at once and does no I/O."""
-    if redis_is_configured():
-        _sender.add((get_server(), _stream(topic)))
+    if wakeup := _wakeups()(topic):
+        _sender.add(wakeup)
+
+
+@derived
+def _wakeups() -> Callable[[str], tuple[Server, str] | None]:
+    return functools.lru_cache(1024)(
+        lambda topic: (get_server(), _stream(topic)) if redis_is_configured() else None
+    )
 
 
 def wake_on_commit(topic: str, using: str) -> None:
@@ -110,11 +119,14 @@ def wake_on_commit(topic: str, using: str) -> None:
         wake(topic)
         return
     # The last callback is still due to run, so it also serves a change made after it was registered.
-    if connection.run_on_commit:
-        last = connection.run_on_commit[-1][1]
-        if isinstance(last, functools.partial) and last.func is wake and last.args == (topic,):
-            return
-    connection.on_commit(functools.partial(wake, topic))
+    callback, waiting = _waker(topic), connection.run_on_commit
+    if not waiting or waiting[-1][1] is not callback:
+        connection.on_commit(callback)
+
+
+@functools.lru_cache(1024)
+def _waker(topic: str) -> Callable[[], None]:
+    return functools.partial(wake, topic)
 
 
 class Waiter:

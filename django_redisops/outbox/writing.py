@@ -1,10 +1,11 @@
 """Writing rows to the outbox, in the caller's transaction."""
 
 import contextlib
+import functools
 import re
 import uuid
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
@@ -34,7 +35,7 @@ Row = tuple[str, str, str]  # Topic, key and JSON.
 is_muted: ContextVar[bool] = ContextVar("redisops_outbox_muted", default=False)
 _unstorable = re.compile(r"[\x00\ud800-\udfff]").search
 _is_destination = re.compile(r"[a-z][a-z0-9_]{0,40}:[A-Za-z0-9_.:/@~%#-]{1,200}").fullmatch
-_COLUMNS = f"{TABLE} (destination, part, topic, event_key, data, lane, due, at)"
+_COLUMNS = f"{TABLE} (destination, part, topic, event_key, data, lane, due, at, mark)"
 
 
 @contextlib.contextmanager
@@ -51,7 +52,7 @@ def publish(topic: str, data: Any, *, key: Key = None, using: str | None = None)
     """Add an event to the current transaction. Events with one key are delivered in order."""
     row = (clean_topic(topic), _clean_key(key), encode(data))
     if not is_muted.get():
-        write_events(using or routed_database(), (row,))
+        _write(using or routed_database(), None, 0, (row,), sql.execute)
 
 
 async def apublish(topic: str, data: Any, *, key: Key = None, using: str | None = None) -> None:
@@ -72,7 +73,7 @@ def enqueue(
         raise ValueError(f'A destination is "kind:name", and its kind is not "stream"; got {destination!r}.')
     row = (clean_topic(topic), _clean_key(key), encode(data))
     microseconds = max(0, round(due.timestamp() * 1e6)) if due else 0
-    _write(using or routed_database(), destination, microseconds, (row,))
+    _write(using or routed_database(), destination, microseconds, (row,), sql.execute)
 
 
 def encode(data: Any) -> str:
@@ -84,7 +85,8 @@ def encode(data: Any) -> str:
 
 
 def write_events(using: str, rows: Sequence[Row]) -> None:
-    _write(using, None, 0, rows)
+    """The events of rows that were just written or read, in the same transaction."""
+    _write(using, None, 0, rows, sql.execute_next)
 
 
 def partition_of(key: str) -> int:
@@ -108,21 +110,28 @@ def _clean_key(key: object) -> str:
     return text
 
 
-def _write(using: str, destination: str | None, due: int, rows: Sequence[Row]) -> None:
-    # Plain SQL with few parameters: the ORM would cost twice what the INSERT does, and each parameter 5%.
+def _write(
+    using: str, destination: str | None, due: int, rows: Sequence[Row], execute: Callable[..., object]
+) -> None:
     connection, route = connections[using], stream_router()
-    if connection.vendor == "postgresql":
-        now, at = "STATEMENT_TIMESTAMP()", []
-    else:
-        now, at = "%s", [connection.ops.adapt_datetimefield_value(timezone.now())]
-    lane, extra = ("%s,%s", [destination, due, *at]) if destination else (f"'{NEW}',0", at)
-    template = f"(%s,%s,%s,%s,%s,{lane},{now})"
+    template, insert, wakeup = _plan(connection.vendor, destination)
+    extra: tuple[object, ...] = (destination, due) if destination else ()
+    if connection.vendor != "postgresql":
+        extra += (connection.ops.adapt_datetimefield_value(timezone.now()),)
     values = [
         (destination or route(topic), partition_of(key or topic), topic, key, data, *extra)
         for topic, key, data in rows
     ]
     if len(values) == 1:
-        sql.execute(using, f"INSERT INTO {_COLUMNS} VALUES {template}", values[0])
+        execute(using, insert, values[0])
     else:
         sql.insert_rows(using, _COLUMNS, template, values)
-    wake_on_commit(wake_topic(kind_of(destination or STREAM)), using)
+    wake_on_commit(wakeup, using)
+
+
+@functools.lru_cache(1024)
+def _plan(vendor: str, destination: str | None) -> tuple[str, str, str]:
+    """A row's SQL, the INSERT of one, and the topic to wake. The ORM would triple the INSERT's cost."""
+    lane = "%s,%s" if destination else f"'{NEW}',0"
+    template = f"(%s,%s,%s,%s,%s,{lane},{'STATEMENT_TIMESTAMP()' if vendor == 'postgresql' else '%s'},0)"
+    return template, f"INSERT INTO {_COLUMNS} VALUES {template}", wake_topic(kind_of(destination or STREAM))

@@ -140,6 +140,25 @@ def test_a_save_adds_one_query(django_assert_num_queries):
         invoice.save(update_fields=["total"])
 
 
+@pytest.mark.not_on("mariadb", reason="MySQL reads the row first.")
+def test_deleting_a_row_that_nothing_refers_to_adds_one_query(django_assert_max_num_queries):
+    invoice = app.Invoice.objects.create(total=5)
+    pk, stale = invoice.pk, app.Invoice.objects.get()
+    invoice.status = "never saved"
+    with django_assert_max_num_queries(3 if connection.vendor == "sqlite" else 2):
+        assert invoice.delete() == (1, {"outboxapp.Invoice": 1})
+    assert stale.delete()[0] == 0
+    assert taken()[1:] == [("invoice.deleted", {"pk": pk, "status": "new", "total": "5.00"})]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_events_follow_a_new_connection():
+    order = Order.objects.create()
+    connection.close()
+    order.save()
+    assert actions() == [("order.created", order.pk), ("order.updated", order.pk)]
+
+
 def test_every_kind_of_column_reads_the_same_from_a_save_and_from_a_bulk_write():
     sample = Sample.objects.create(
         ratio="2",
@@ -152,6 +171,7 @@ def test_every_kind_of_column_reads_the_same_from_a_save_and_from_a_bulk_write()
     )
     sample.save()
     Sample.objects.update(code=None)
+    Sample.objects.get().delete()
     expected = {
         "pk": str(sample.pk),
         "code": None,
@@ -165,7 +185,7 @@ def test_every_kind_of_column_reads_the_same_from_a_save_and_from_a_bulk_write()
         "extra": {"a": [1, "é\n"]},
         "blob": "AP8=",
     }
-    assert [data for _, data in taken()] == [expected] * 3
+    assert [data for _, data in taken()] == [expected] * 4
 
 
 @pytest.mark.not_on("mariadb", reason="MySQL stores no infinity.")

@@ -10,11 +10,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from django.db import models
+from django.db import connections, models
 
 from django_redisops.core.sql import write_transaction
 from django_redisops.outbox.capture.doomed import Doomed, deletion
 from django_redisops.outbox.capture.querysets import all_rows, among, chunks, lock_matching, update_rows
+from django_redisops.outbox.capture.returning import Returning, updates_return_rows
 from django_redisops.outbox.capture.trackers import DELETED, UPDATED, Tracker, trackers
 from django_redisops.outbox.capture.watches import Watch, watches
 from django_redisops.outbox.writing import is_muted
@@ -30,10 +31,29 @@ def wrap_collector_delete(delete: Callable[[Any], Any]) -> Callable[[Any], Any]:
         ]
         if is_muted.get() or not any(map(watches, touched)):
             return delete(collector)
-        with write_transaction(collector.using), deletion() as doomed:
-            return _Deletion(collector, doomed).run(delete)
+        using = collector.using
+        with write_transaction(using):
+            if tracker := _tracker_of_lone_row(collector):
+                with Returning(connections[using], tracker.model, tracker.columns) as gone:
+                    result = delete(collector)
+                tracker.write(using, DELETED, gone.rows)
+                return result
+            with deletion() as doomed:
+                return _Deletion(collector, doomed).run(delete)
 
     return with_events
+
+
+def _tracker_of_lone_row(collector: Any) -> Tracker | None:
+    """The tracker, if Django will delete a single row with one statement, which can then return it."""
+    if len(collector.data) != 1 or collector.fast_deletes or collector.field_updates:
+        return None
+    ((model, instances),) = collector.data.items()
+    if len(instances) != 1 or not collector.can_fast_delete(*instances):
+        return None
+    first, *others = watches(model)
+    is_plain = first.is_row and not others and first.tracker.fits_returning
+    return first.tracker if is_plain and updates_return_rows(connections[collector.using]) else None
 
 
 @dataclass

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from django.db import connections, models
 
 from django_redisops.core import sql
-from django_redisops.outbox.capture.returning import keys_written, updates_return_rows
+from django_redisops.outbox.capture.returning import columns_of, keys_written, updates_return_rows
 
 Rows: TypeAlias = "models.QuerySet[Any]"
 
@@ -34,9 +34,23 @@ def locked(rows: Rows) -> Rows:
 def among(rows: Rows, values: Sequence[Any], name: str = "pk") -> Rows:
     """Like `name__in`, which spends longer on preparing an integer than the database does on its row."""
     field = rows.model._meta.pk if name == "pk" else rows.model._meta.get_field(name)
-    if type(field) in _STORED_AS_GIVEN and set(map(type, values)) == {int}:
+    if are_integers(field, values):
         return rows.filter(_AmongIntegers(models.F(name), tuple(values)))
     return rows.filter(**{f"{name}__in": values})
+
+
+def are_integers(field: Any, values: Sequence[Any]) -> bool:
+    return type(field) in _STORED_AS_GIVEN and set(map(type, values)) == {int}
+
+
+def read_locked(using: str, model: Any, fields: Sequence[Any], pks: Sequence[int]) -> list[Any]:
+    """What `locked` rows would give, for a third of the ORM's time on one row."""
+    connection = connections[using]
+    columns, key = columns_of(connection, model, fields), connection.ops.quote_name(model._meta.pk.column)
+    no_key = connection.features.has_select_for_no_key_update
+    lock = "FOR NO KEY UPDATE" if no_key else sql.for_update(using)
+    which = f"{sql.among(using, key, pks)} ORDER BY {key} {lock}"
+    return columns.converted(sql.fetch(using, f"SELECT {columns.sql} FROM {columns.table} WHERE {which}"))
 
 
 class _AmongIntegers(models.Lookup):

@@ -14,6 +14,7 @@ from django_redisops.outbox.capture.trackers import CREATED, UPDATED
 from django_redisops.outbox.capture.watches import Watch, watches
 from django_redisops.outbox.writing import is_muted
 
+_SAVE_BASE_ARGUMENTS = ("raw", "force_insert", "force_update", "using")
 _PG_TRANSACTION_FAILED = 3  # libpq's PQTRANS_INERROR.
 
 
@@ -24,7 +25,7 @@ def wrap_save_base(model: Any) -> Callable[..., None]:
     @functools.wraps(model.save_base)
     def in_transaction(self: Any, *args: Any, **kwargs: Any) -> None:
         save_base = own.__get__(self) if own else super(model, self).save_base
-        given = dict(zip(("raw", "force_insert", "force_update", "using"), args, strict=False), **kwargs)
+        given = dict(zip(_SAVE_BASE_ARGUMENTS, args, strict=False), **kwargs) if args else kwargs
         using = given.get("using") or router.db_for_write(type(self), instance=self)
         connection = connections[using]
         # A nested block would doom the caller's transaction when a `pre_save` receiver merely refuses.

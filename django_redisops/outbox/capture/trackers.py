@@ -12,7 +12,14 @@ from django.db import models
 from django_redisops.core import payloads
 from django_redisops.exceptions import InvalidPayload
 from django_redisops.outbox.capture.doomed import living
-from django_redisops.outbox.capture.querysets import all_rows, among, chunks, locked
+from django_redisops.outbox.capture.querysets import (
+    all_rows,
+    among,
+    are_integers,
+    chunks,
+    locked,
+    read_locked,
+)
 from django_redisops.outbox.topics import clean_topic
 from django_redisops.outbox.writing import encode, write_events
 
@@ -43,13 +50,15 @@ class Tracker:
         self._names = ("pk", *self.fields)
         self.pk_width = len(self.model._meta.pk_fields)
         self.columns = [*self.model._meta.pk_fields, *self.fields.values()]
-        # Whether a save's own statement can return the whole payload.
+        # Whether the table's bare columns are the whole payload, so that a write can return it.
         self.fits_returning = not (self.lists or self.model._meta.parents) and all(
             type(field).select_format is models.Field.select_format for field in self.columns
         )
 
     def read(self, using: str, lookup: str, values: Sequence[Any]) -> list[Any]:
         """Rows as they are stored. They stay locked, so that their events are numbered in commit order."""
+        if self.fits_returning and lookup == "pk" and are_integers(self.model._meta.pk, values):
+            return read_locked(using, self.model, self.columns, values)
         rows = among(all_rows(self.model, using), values, lookup)
         return list(locked(rows).values_list(*[field.attname for field in self.columns]))
 
@@ -60,7 +69,13 @@ class Tracker:
     def write(self, using: str, action: str, rows: Sequence[Sequence[Any]]) -> None:
         if not (rows := living(self.model, using, rows, are_new=action == CREATED)):
             return
-        topic, events = f"{self.label}.{action}", list(map(self._key_and_data, rows))
+        topic, width = f"{self.label}.{action}", self.pk_width
+        if width > 1:
+            rows = [(list(row[:width]), *row[width:]) for row in rows]
+        events = []
+        for row in rows:
+            pk = ",".join(map(str, row[0])) if width > 1 else row[0]
+            events.append((f"{self.label}:{pk}", dict(zip(self._names, row, strict=True))))
         for name, field in self.lists.items():
             members = _members(field, using, [data["pk"] for _, data in events])
             for _, data in events:
@@ -68,13 +83,6 @@ class Tracker:
         write_events(using, [(topic, key, self._encode(data)) for key, data in events])
         for feed in self.feeds:
             feed([Change(action, topic, key, data) for key, data in events], using)
-
-    def _key_and_data(self, row: Sequence[Any]) -> tuple[str, dict[str, Any]]:
-        if (width := self.pk_width) == 1:
-            name = row[0]
-        else:
-            name, row = ",".join(map(str, row[:width])), (list(row[:width]), *row[width:])
-        return f"{self.label}:{name}", dict(zip(self._names, row, strict=True))
 
     def _encode(self, data: dict[str, Any]) -> str:
         try:
