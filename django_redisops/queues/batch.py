@@ -1,9 +1,12 @@
 """One claim: running its messages, and telling the store how they ended."""
 
+import functools
+import inspect
 import logging
 import secrets
 import threading
 from collections import deque
+from collections.abc import Callable, Iterator
 from time import monotonic
 from typing import Any
 
@@ -12,7 +15,7 @@ from django.db import transaction
 from django_redisops import signals
 from django_redisops.core import sql
 from django_redisops.queues.failures import fail, format_traceback, summarise
-from django_redisops.queues.handlers import Handler
+from django_redisops.queues.handlers import Handler, wait_for
 from django_redisops.queues.messages import Change, Message, Reject, State, running
 from django_redisops.queues.policy import MAX_CRASHES
 from django_redisops.queues.sql_store import SqlStore
@@ -82,21 +85,43 @@ class Batch:
     def run(self, role: Role, *, stop_at_error: bool = False) -> None:
         reset = running.set([])
         try:
+            turns = self._turns(role, stop_at_error)
             if self.handler.batch_size:
                 self._run_together()
-                return
-            while True:
-                try:
-                    message = self._waiting.popleft()
-                except IndexError:
-                    return
-                self._attempt([message])
-                if self._blocked or role.interrupted or monotonic() > self._deadline:
-                    return
-                if stop_at_error and self.error:
-                    return
+            elif inspect.iscoroutinefunction(self.handler.function) and not self.handler.atomic:
+                while finish := wait_for(self._run_on_the_loop(turns)):
+                    finish()
+            else:
+                for message in turns:
+                    self._attempt([message])
         finally:
             running.reset(reset)
+
+    def _turns(self, role: Role, stop_at_error: bool) -> Iterator[Message]:
+        while True:
+            try:
+                message = self._waiting.popleft()
+            except IndexError:
+                return
+            yield message
+            if self._blocked or role.interrupted or monotonic() > self._deadline:
+                return
+            if stop_at_error and self.error is not None:
+                return
+
+    async def _run_on_the_loop(self, turns: Iterator[Message]) -> Callable[[], None] | None:
+        """A hop for each message would cost more than all the rest. Returns a failure for the thread."""
+        for message in turns:
+            try:
+                (payload,) = self.store.decode([message])
+            except (ValueError, RecursionError):
+                return functools.partial(self._attempt, [message])
+            running.set([message])
+            if (error := await self.handler.attempt(payload)) is not None:
+                return functools.partial(self._raised, [message], error)
+            self._done.append(message)
+            self.succeeded += 1
+        return None
 
     def _run_together(self) -> None:
         messages = list(self._waiting)
@@ -122,13 +147,16 @@ class Batch:
         except _LeaseLost:
             self._blocked = True
             self._warn_of_loss(len(messages))
-        except KeyboardInterrupt:
-            self._changes.extend(Change(message, State.READY) for message in messages)
-            raise
         except BaseException as error:
-            self.error = self.error or error
-            sql.close_stale_connections()
-            self._split_or_fail(messages, error)
+            self._raised(messages, error)
+
+    def _raised(self, messages: list[Message], error: BaseException) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            self._changes.extend(Change(message, State.READY) for message in messages)
+            raise error
+        self.error = error if self.error is None else self.error
+        sql.close_stale_connections()
+        self._split_or_fail(messages, error)
 
     def _call_atomically(self, messages: list[Message], argument: Any) -> None:
         assert isinstance(self.store, SqlStore)

@@ -7,9 +7,11 @@ import os
 import threading
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from asgiref.sync import SyncToAsync, async_to_sync
+
+T = TypeVar("T")
 
 MAX_BATCH = 10_000
 
@@ -27,15 +29,14 @@ def _event_loop(pid: int) -> asyncio.AbstractEventLoop:
 _loop_mutex = threading.Lock()
 
 
-async def _await(awaitable: Awaitable[Any]) -> BaseException | None:
+async def _outcome(function: Callable[..., Awaitable[T]], *args: Any) -> tuple[Any, BaseException | None]:
     try:
-        await awaitable
+        return await function(*args), None
     except BaseException as error:  # SystemExit would stop the loop that other handlers share.
-        return error
-    return None
+        return None, error
 
 
-def _wait_for(awaitable: Awaitable[Any]) -> BaseException | None:
+def wait_for(awaitable: Awaitable[T]) -> T:
     """Through asgiref, so that the handler's ORM calls come back to this thread and its transaction."""
     # asgiref makes a loop for each call, unless the thread seems to be working for a running one.
     outer = SyncToAsync.threadlocal.__dict__
@@ -43,10 +44,13 @@ def _wait_for(awaitable: Awaitable[Any]) -> BaseException | None:
     with _loop_mutex:
         outer.update(main_event_loop=_event_loop(os.getpid()), main_event_loop_pid=os.getpid())
     try:
-        return async_to_sync(_await)(awaitable)
+        result, error = async_to_sync(_outcome)(lambda: awaitable)
     finally:
         outer.clear()
         outer.update(before)
+    if error is not None:
+        raise error
+    return result
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,5 +65,12 @@ class Handler:
 
     def call(self, argument: Any) -> None:
         result = self.function(argument)
-        if result is not None and inspect.isawaitable(result) and (error := _wait_for(result)):
-            raise error
+        if result is not None and inspect.isawaitable(result):
+            wait_for(result)
+
+    async def attempt(self, argument: Any) -> BaseException | None:
+        """Call an async handler in a task of its own, and return its error."""
+        try:
+            return (await asyncio.create_task(_outcome(self.function, argument)))[1]
+        except asyncio.CancelledError as error:  # It was cancelled before it began, or as it returned.
+            return error

@@ -36,7 +36,7 @@ def _run_batch(feed: Feed) -> int:
     started = monotonic()
     batch.run(Role(), stop_at_error=True)
     feed.measure(batch, monotonic() - started)
-    if batch.error:
+    if batch.error is not None:
         with contextlib.suppress(DatabaseError):  # The handler may have spoiled the caller's transaction.
             batch.settle()
         raise batch.error

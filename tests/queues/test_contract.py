@@ -14,12 +14,14 @@ from django_redisops.queues import (
     DeadLetters,
     Push,
     Reject,
+    consumers,
     current_message,
     current_messages,
     queue_stats,
     run_due,
 )
 from django_redisops.queues.messages import Change, Envelope, State
+from django_redisops.workers import Worker
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.django_db
@@ -263,6 +265,29 @@ def test_an_async_handler_runs_on_one_loop_in_the_callers_transaction(declare):
     run_due([queue])
     assert sorted(Group.objects.values_list("name", flat=True)) == ["a 1", "b 1"]
     assert len(loops) == 1
+
+
+def test_an_async_handlers_failures_stay_with_their_messages(declare):
+    class QuietError(Exception):
+        def __len__(self):
+            return 0
+
+    async def handler(payload):
+        await asyncio.sleep(0)
+        if payload == 5:
+            asyncio.current_task().cancel()
+            return
+        if error := {7: SystemExit, 8: QuietError}.get(payload):
+            raise error
+        queue.seen.append(current_message().payload)
+
+    queue = declare(handler=handler, retries=[])
+    queue.push_many(range(10))
+    run(queue.store_for(None).push(Envelope("{broken", 0, 0, 0, None, None, None)))
+    queue.push(10)
+    Worker(consumers([queue]), once=True).run()
+    assert queue.seen == [0, 1, 2, 3, 4, 6, 9, 10]
+    assert sorted(letter.body for letter in DeadLetters(queue).page()) == ["5", "7", "8", "{broken"]
 
 
 def test_a_retrying_head_holds_only_its_own_ordered_shard(declare):

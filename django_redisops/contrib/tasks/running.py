@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-from collections.abc import Awaitable
 from typing import Any
 
 from django.db import Error as DatabaseFailure
@@ -13,7 +12,7 @@ from django_redisops.contrib.tasks.records import as_json, build_result, restore
 from django_redisops.exceptions import RedisUnavailable
 from django_redisops.queues import Reject, current_message
 from django_redisops.queues.failures import format_traceback
-from django_redisops.queues.handlers import Handler
+from django_redisops.queues.handlers import wait_for
 
 
 class Runner:
@@ -64,12 +63,4 @@ class Runner:
 def _call(result: "TaskResult[..., Any]") -> Any:
     context = [TaskContext(task_result=result)] if result.task.takes_context else []
     value = result.task.func(*context, *result.args, **result.kwargs)
-    if not inspect.isawaitable(value):
-        return value
-    values = []
-
-    async def collect(awaitable: Awaitable[Any]) -> None:
-        values.append(await awaitable)
-
-    Handler(collect, None, False).call(value)  # On the event loop that all handlers share.
-    return values[0]
+    return wait_for(value) if inspect.isawaitable(value) else value
