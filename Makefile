@@ -35,4 +35,4 @@ lint:
 	@$(PROVIDE) --group lint -- sh -ec 'ruff check .; ruff format --check .; mypy; lint-imports'
 
 bench:
-	@$(PROVIDE) --group bench --needs redis postgres -- pytest tests/benchmarks -o 'python_files=bench_*.py' --timeout 1200 $(ARGS)
+	@$(PROVIDE) --group bench --needs redis postgres -- python -m tests.benchmarks $(ARGS)
