@@ -1,3 +1,5 @@
+import contextlib
+import functools
 import logging
 import math
 import threading
@@ -11,6 +13,7 @@ from django_redisops.core import Op, arun, redis_is_configured, run
 from django_redisops.exceptions import LockLost, LockTimeout, RedisUnavailable
 from django_redisops.locks.line import new_token
 from django_redisops.locks.stores import FileLockStore, LockStore, RedisLockStore
+from django_redisops.locks.timers import timers
 
 logger = logging.getLogger("django_redisops.locks")
 
@@ -22,7 +25,7 @@ class _Hold:
     store: LockStore
     token: str
     ends_at: float  # By `time.monotonic()`, and never later than the store thinks.
-    released: threading.Event | None = None
+    renewal: "_Renewal | None" = None
 
     def extend(self, lease: float) -> Op[bool]:
         asked_at = monotonic()
@@ -31,16 +34,26 @@ class _Hold:
         self.ends_at = asked_at + lease if held else -math.inf
         return held
 
-    def renew(self, lease: float, until: float, released: threading.Event) -> None:
-        while not released.wait(lease / RENEWALS_PER_LEASE) and self.ends_at < until:
-            now = monotonic()
-            try:
-                if now >= until or (
-                    self.ends_at < now + lease and not run(self.extend(min(lease, until - now)))
-                ):
+
+class _Renewal:
+    """It runs in a thread also for async holders: the lease must not depend on a responsive event loop."""
+
+    def __init__(self, hold: _Hold, lease: float, until: float) -> None:
+        self._stopped = threading.Event()
+        self._timers = timers()
+        self._work = functools.partial(self._renew, hold, lease, until)
+        self._timers.start_at(monotonic() + lease / RENEWALS_PER_LEASE, self._work)
+
+    def stop(self) -> None:
+        self._timers.cancel(self._work)
+        self._stopped.set()
+
+    def _renew(self, hold: _Hold, lease: float, until: float) -> None:
+        while not self._stopped.is_set() and max(hold.ends_at, now := monotonic()) < until:
+            with contextlib.suppress(RedisUnavailable):
+                if hold.ends_at < now + lease and not run(hold.extend(min(lease, until - now))):
                     return
-            except RedisUnavailable:
-                continue
+            self._stopped.wait(lease / RENEWALS_PER_LEASE)
 
 
 class Lock:
@@ -140,10 +153,7 @@ class Lock:
         self.fence, started_at = granted
         self._hold = hold = _Hold(store, token, started_at + self.lease)
         if self.renew:
-            # A thread also for async holders: the lease must not depend on a responsive event loop.
-            hold.released = threading.Event()
-            arguments = (self.lease, started_at + self.max_hold, hold.released)
-            threading.Thread(target=hold.renew, args=arguments, name="redisops-lock", daemon=True).start()
+            hold.renewal = _Renewal(hold, self.lease, started_at + self.max_hold)
         return True
 
     def extending(self, lease: Duration | None = None) -> Op[None]:
@@ -157,8 +167,8 @@ class Lock:
         in_time = monotonic() < hold.ends_at
         self._hold = None
         self._in_use.release()
-        if hold.released is not None:
-            hold.released.set()
+        if hold.renewal is not None:
+            hold.renewal.stop()
         confirmed = yield from hold.store.release(hold.token)
         if confirmed or (confirmed is None and in_time):
             return

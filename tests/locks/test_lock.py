@@ -220,3 +220,20 @@ def test_a_views_own_error_reaches_its_transaction(rf):
 
     with pytest.raises(LockTimeout):
         view(rf.get("/"))
+
+
+def test_a_short_lease_is_renewed_while_a_long_one_waits_for_its_turn():
+    with Lock("long", lease=600, renew=True), Lock("short", lease=0.9, renew=True) as short:
+        time.sleep(1.2)
+        assert short.held
+        assert not Lock("short").acquire(wait=0)
+
+
+def test_holds_that_end_before_their_first_renewal_start_no_thread(monkeypatch):
+    started, start = [], threading.Thread.start
+    with Lock("first", renew=True):
+        monkeypatch.setattr(threading.Thread, "start", lambda thread: (started.append(thread), start(thread)))
+    for _ in range(5):
+        with Lock("a", renew=True):
+            pass
+    assert started == []
