@@ -10,20 +10,25 @@ import time
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple
-
-from django.core.files import locks
+from typing import Any, NamedTuple
 
 from django_redisops.cache.store import FOR_EVER, MISSING, Condition, as_step
-from django_redisops.core import SyncCall, payloads
+from django_redisops.core import Step, SyncCall, payloads
 from django_redisops.core.keys import digest
-from django_redisops.core.private_dir import local_directory
+from django_redisops.core.private_dir import exclusively, local_directory
 
 FOLDERS = 16
 SWEEPS_PER_FILL = 8
 FIRST_READ = 16384
 
 _step = as_step(SyncCall)
+
+
+class _WithoutThread(SyncCall):
+    """Reading one file waits for no lock, and holds up an event loop for less than a hop to a thread does."""
+
+    async def aperform(self, server: object = None) -> Any:
+        return self.perform()
 
 
 class _Entry(NamedTuple):
@@ -46,8 +51,10 @@ class FileStore:
         self._per_folder = math.ceil(max_entries / FOLDERS)
         self._directory: _Directory | None = None
 
-    @_step
-    def get(self, keys: Sequence[str]) -> list[bytes | None]:
+    def get(self, keys: Sequence[str]) -> Step:
+        return (_WithoutThread if len(keys) == 1 else SyncCall)(self._get, keys)
+
+    def _get(self, keys: Sequence[str]) -> list[bytes | None]:
         root = self._root()
         return [entry.value if (entry := _read(_path(root, key))) else None for key in keys]
 
@@ -132,12 +139,8 @@ class FileStore:
         path = Path(_path(self._root(), key))
         if not path.parent.exists():
             (local_directory() / self._name / path.parent.name).mkdir(parents=True, exist_ok=True)
-        with path.with_name("guard").open("a") as guard:
-            locks.lock(guard, locks.LOCK_EX)
-            try:
-                yield path
-            finally:
-                locks.unlock(guard)  # Closing is not enough if a fork has copied the descriptor.
+        with path.with_name("guard").open("ab", 0) as guard, exclusively(guard):
+            yield path
 
     def _make_room(self, folder: Path) -> None:
         """Now and then, remove what has expired and, if the folder is still full, what was written first."""

@@ -1,11 +1,15 @@
 """Where local mode keeps its files."""
 
+import contextlib
 import os
 import stat
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from django.core.exceptions import ImproperlyConfigured
+from django.core.files import locks
 
 from django_redisops.conf import options
 from django_redisops.core.keys import digest, key_prefix
@@ -24,3 +28,12 @@ def local_directory() -> Path:
     directory = root / digest(key_prefix())
     directory.mkdir(mode=0o700, exist_ok=True)
     return directory
+
+
+@contextlib.contextmanager
+def exclusively(file: IO[bytes]) -> Iterator[None]:
+    locks.lock(file, locks.LOCK_EX)
+    try:
+        yield
+    finally:
+        locks.unlock(file)  # Closing is not enough if a fork has copied the descriptor.

@@ -2,13 +2,14 @@
 
 import contextlib
 import json
+import os
 import time
 from collections.abc import Iterator
 from typing import Any, Protocol
 
 from django_redisops.core import INTERRUPTIONS, Command, Op, Script, Sleep, SyncCall, key_part, key_prefix
 from django_redisops.core.keys import digest
-from django_redisops.core.private_dir import local_directory
+from django_redisops.core.private_dir import exclusively, local_directory
 from django_redisops.locks.line import give_up, line_keys, milliseconds, take_turn
 
 ACQUIRE = Script("locks/lua/acquire.lua", repeatable=True)
@@ -94,14 +95,19 @@ class FileLockStore:
 
     @contextlib.contextmanager
     def _state(self) -> Iterator[dict[str, Any]]:
-        from filelock import FileLock  # Slow to import, and only local mode needs it.
-
         path = local_directory() / f"locks-{self.name[:2]}.json"
-        with FileLock(path.with_suffix(".guard")).acquire(poll_interval=0.001):
-            stored = path.read_text() if path.exists() else ""
-            state = json.loads(stored or '{"fence": 0, "held": {}}')
+        with open(path, "r+b", 0, opener=_or_create) as file, exclusively(file):
+            stored = file.read()
+            try:
+                state = json.loads(stored)
+            except ValueError:  # New, or torn by a power cut, which no holder outlived.
+                state = {"fence": 0, "held": {}}
             state["held"] = {name: hold for name, hold in state["held"].items() if hold[1] > time.time()}
             yield state
-            if (changed := json.dumps(state)) != stored:
-                path.with_suffix(".new").write_text(changed)
-                path.with_suffix(".new").replace(path)
+            # One write that covers the old text, so that a killed process leaves the old or the new.
+            if (changed := json.dumps(state).encode().ljust(len(stored))) != stored:
+                os.pwrite(file.fileno(), changed, 0)
+
+
+def _or_create(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_CREAT, 0o600)
