@@ -8,7 +8,6 @@ from django_redis.cache import RedisCache as DjangoRedisCache
 
 from django_redisops.cache import stampede
 from django_redisops.cache.client import Client
-from django_redisops.cache.entries import Entries
 from django_redisops.cache.opening import OpenCache, open_caches
 from django_redisops.cache.store import FOR_EVER, MISSING
 from django_redisops.conf import MAX_SECONDS
@@ -36,18 +35,18 @@ class RedisCache(DjangoRedisCache):  # type: ignore[misc]
             return open_caches().setdefault(self._identity, OpenCache(self._server, self._params, self))
 
     @property
-    def _entries(self) -> Entries:
-        return self._open.entries
-
-    @property
     def client(self) -> Client:
-        return self._entries.client
+        return self._open.entries.client
+
+    def make_key(self, key: Any, version: Version = None) -> str:
+        version = self.version if version is None else version
+        return self._open.namespace + self._own_key(key, self.key_prefix, version)
 
     def get(self, key: Any, default: Any = None, version: Version = None) -> Any:
-        return run(self._entries.get(self.make_key(key, version), default))
+        return run(self._open.entries.get(self.make_key(key, version), default))
 
     async def aget(self, key: Any, default: Any = None, version: Version = None) -> Any:
-        return await arun(self._entries.get(self.make_key(key, version), default))
+        return await arun(self._open.entries.get(self.make_key(key, version), default))
 
     def set(
         self,
@@ -100,10 +99,10 @@ class RedisCache(DjangoRedisCache):  # type: ignore[misc]
         return bool(await self.adelete_many([key], version))
 
     def get_many(self, keys: Iterable[Any], version: Version = None) -> dict[Any, Any]:
-        return run(self._entries.get_many(self._make_keys(keys, version)))
+        return run(self._open.entries.get_many(self._make_keys(keys, version)))
 
     async def aget_many(self, keys: Iterable[Any], version: Version = None) -> dict[Any, Any]:
-        return await arun(self._entries.get_many(self._make_keys(keys, version)))
+        return await arun(self._open.entries.get_many(self._make_keys(keys, version)))
 
     def set_many(
         self, data: Mapping[Any, Any], timeout: Any = DEFAULT_TIMEOUT, version: Version = None
@@ -117,32 +116,32 @@ class RedisCache(DjangoRedisCache):  # type: ignore[misc]
         return await arun(self._set_many(data, timeout, version))
 
     def delete_many(self, keys: Iterable[Any], version: Version = None) -> Any:
-        return run(self._entries.delete(list(self._make_keys(keys, version))))
+        return run(self._open.entries.delete(list(self._make_keys(keys, version))))
 
     async def adelete_many(self, keys: Iterable[Any], version: Version = None) -> Any:
-        return await arun(self._entries.delete(list(self._make_keys(keys, version))))
+        return await arun(self._open.entries.delete(list(self._make_keys(keys, version))))
 
     def has_key(self, key: Any, version: Version = None) -> bool:
-        return run(self._entries.time_left(self.make_key(key, version))) != MISSING
+        return run(self._open.entries.time_left(self.make_key(key, version))) != MISSING
 
     async def ahas_key(self, key: Any, version: Version = None) -> bool:
-        return await arun(self._entries.time_left(self.make_key(key, version))) != MISSING
+        return await arun(self._open.entries.time_left(self.make_key(key, version))) != MISSING
 
     def touch(self, key: Any, timeout: Any = DEFAULT_TIMEOUT, version: Version = None) -> bool:
-        return run(self._entries.touch(self.make_key(key, version), self._lifetime(timeout)))
+        return run(self._open.entries.touch(self.make_key(key, version), self._lifetime(timeout)))
 
     async def atouch(self, key: Any, timeout: Any = DEFAULT_TIMEOUT, version: Version = None) -> bool:
-        return await arun(self._entries.touch(self.make_key(key, version), self._lifetime(timeout)))
+        return await arun(self._open.entries.touch(self.make_key(key, version), self._lifetime(timeout)))
 
     def incr(
         self, key: Any, delta: Any = 1, version: Version = None, *, ignore_key_check: bool = False
     ) -> Any:
-        return run(self._entries.increment(self.make_key(key, version), delta, ignore_key_check))
+        return run(self._open.entries.increment(self.make_key(key, version), delta, ignore_key_check))
 
     async def aincr(
         self, key: Any, delta: Any = 1, version: Version = None, *, ignore_key_check: bool = False
     ) -> Any:
-        return await arun(self._entries.increment(self.make_key(key, version), delta, ignore_key_check))
+        return await arun(self._open.entries.increment(self.make_key(key, version), delta, ignore_key_check))
 
     def decr(self, key: Any, delta: Any = 1, version: Version = None) -> Any:
         return self.incr(key, -delta, version)
@@ -155,27 +154,27 @@ class RedisCache(DjangoRedisCache):  # type: ignore[misc]
 
     def clear(self) -> None:
         """Delete this cache's entries, of every version, and nothing else in the database."""
-        run(self._entries.delete_matching(self._open.namespace + "*"))
+        run(self._open.entries.delete_matching(self._open.namespace + "*"))
 
     async def aclear(self) -> None:
-        await arun(self._entries.delete_matching(self._open.namespace + "*"))
+        await arun(self._open.entries.delete_matching(self._open.namespace + "*"))
 
     def delete_pattern(self, pattern: str, version: Version = None, itersize: object = None) -> int:
         return run(
-            self._entries.delete_matching(
+            self._open.entries.delete_matching(
                 self._make_pattern(pattern, self.version if version is None else version)
             )
         )
 
     async def adelete_pattern(self, pattern: str, version: Version = None) -> int:
         return await arun(
-            self._entries.delete_matching(
+            self._open.entries.delete_matching(
                 self._make_pattern(pattern, self.version if version is None else version)
             )
         )
 
     def keys(self, search: str, version: Version = None) -> list[str]:
-        found = run(self._entries.find(self._make_pattern(search, version)))
+        found = run(self._open.entries.find(self._make_pattern(search, version)))
         if "REVERSE_KEY_FUNCTION" in self._params:
             reverse: Any = self.client.reverse_key
             return [reverse(key.removeprefix(self._open.namespace)) for key in found]
@@ -187,7 +186,7 @@ class RedisCache(DjangoRedisCache):  # type: ignore[misc]
 
     def pttl(self, key: Any, version: Version = None) -> int | None:
         """0 for a missing key, and None for one that never expires."""
-        left = run(self._entries.time_left(self.make_key(key, version)))
+        left = run(self._open.entries.time_left(self.make_key(key, version)))
         return None if left == FOR_EVER else max(0, left)
 
     def ttl(self, key: Any, version: Version = None) -> int | None:
@@ -205,11 +204,11 @@ class RedisCache(DjangoRedisCache):  # type: ignore[misc]
 
     def _set(self, key: Any, value: Any, timeout: Any, version: Version, nx: bool, xx: bool) -> Op[bool]:
         values = {self.make_key(key, version): value}
-        return self._entries.set(values, self._lifetime(timeout), "NX" if nx else "XX" if xx else None)
+        return self._open.entries.set(values, self._lifetime(timeout), "NX" if nx else "XX" if xx else None)
 
     def _set_many(self, data: Mapping[Any, Any], timeout: Any, version: Version) -> Op[list[Any]]:
         values = {whole: data[key] for whole, key in self._make_keys(data, version).items()}
-        return [] if (yield from self._entries.set(values, self._lifetime(timeout))) else list(data)
+        return [] if (yield from self._open.entries.set(values, self._lifetime(timeout))) else list(data)
 
     def _get_or_set(self, key: Any, default: Any, timeout: Any, version: Version) -> Op[Any]:
         opened, whole = self._open, self.make_key(key, version)
@@ -219,7 +218,7 @@ class RedisCache(DjangoRedisCache):  # type: ignore[misc]
 
     def _incr_version(self, key: Any, delta: int, version: Version) -> Op[int]:
         version = self.version if version is None else version
-        yield from self._entries.move(self.make_key(key, version), self.make_key(key, version + delta))
+        yield from self._open.entries.move(self.make_key(key, version), self.make_key(key, version + delta))
         return version + delta
 
     def _make_keys(self, keys: Iterable[Any], version: Version) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from redis.exceptions import ClusterCrossSlotError
 
 from django_redisops.cache.stale import StaleEntries
 from django_redisops.cache.store import MISSING, Condition, as_step
-from django_redisops.core import Command, Op, Pipeline, Script, Server, arun, raise_first_error, run
+from django_redisops.core import Command, Op, Pipeline, Script, Server, Step, arun, raise_first_error, run
 from django_redisops.core.scanning import Scan, delete_matching
 from django_redisops.exceptions import RedisUnavailable
 
@@ -38,18 +38,36 @@ class _OnOwnServer:
 _step = as_step(_OnOwnServer)
 
 
+class _Get:
+    """The commonest call needs no operation around its command."""
+
+    __slots__ = ("commands", "server")
+
+    def __init__(self, server: Server, key: str) -> None:
+        self.server, self.commands = server, (Command(b"GET", key, repeatable=True),)
+
+    def perform(self, server: Server | None = None) -> list[Any]:
+        return raise_first_error(self.server.send(self.commands))
+
+    async def aperform(self, server: Server | None = None) -> list[Any]:
+        return raise_first_error(await self.server.asend(self.commands))
+
+
 class RedisStore:
     def __init__(self, server: Server, namespace: str) -> None:
         self.server = server
         self.stale = StaleEntries(server, namespace)
         self._is_cluster = False
 
+    def get(self, keys: Sequence[str]) -> Step:
+        if len(keys) == 1 and not self.stale.suspected():
+            return _Get(self.server, keys[0])
+        return self._get_many(keys)
+
     @_step
-    def get(self, keys: Sequence[str]) -> Op[list[bytes | None]]:
+    def _get_many(self, keys: Sequence[str]) -> Op[list[bytes | None]]:
         if self.stale.suspected():
             yield from self.stale.clear_for_reading(keys)
-        if len(keys) == 1:
-            return [(yield Command(b"GET", keys[0], repeatable=True))]
         return [value for values in (yield from self._for_all("MGET", keys)) for value in values]
 
     @_step

@@ -36,6 +36,7 @@ class AsyncLink:
         self._loop = asyncio.get_running_loop()
         self._replies: list[Any] = []
         self._wanted = 0
+        self._is_writing = False
         self._waiter = self._loop.create_future()
         self._waiter.cancel()  # Nobody waits yet.
         self._deadline = self._alarm_at = math.inf
@@ -78,7 +79,8 @@ class AsyncLink:
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
             self._loop.remove_reader(descriptor)
-            self._loop.remove_writer(descriptor)
+            if self._is_writing:
+                self._loop.remove_writer(descriptor)
         if self._alarm is not None:
             self._alarm.cancel()
 
@@ -91,10 +93,12 @@ class AsyncLink:
             self.close()
             return
         if sent < len(data):
+            self._is_writing = True
             self._loop.add_writer(self._link.socket.fileno(), self._write_rest, memoryview(data)[sent:])
 
     def _write_rest(self, data: memoryview) -> None:
         self._loop.remove_writer(self._link.socket.fileno())
+        self._is_writing = False
         self._write(data)
 
     def _read(self) -> None:

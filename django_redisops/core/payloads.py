@@ -14,14 +14,17 @@ from django_redisops.exceptions import InvalidPayload
 MAX_PAYLOAD_BYTES = 8 * 1024 * 1024
 
 
+_PRINTABLE = (decimal.Decimal, uuid.UUID, Promise)
+_MOMENTS = (datetime.date, datetime.time)
+
+
 def _as_text(value: object) -> str:
-    # Django's own encoder cuts times to milliseconds.
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
+    if isinstance(value, _PRINTABLE):
+        return str(value)
+    if isinstance(value, _MOMENTS):
+        return value.isoformat()  # Django's own encoder cuts times to milliseconds.
     if isinstance(value, datetime.timedelta):
         return duration_iso_string(value)
-    if isinstance(value, decimal.Decimal | uuid.UUID | Promise):
-        return str(value)
     raise TypeError(f"{type(value).__name__} has no JSON form")
 
 

@@ -16,6 +16,8 @@ from django_redisops.exceptions import RedisUnavailable
 
 # No server restarts this quickly, so a link that just answered needs no check before reuse.
 FRESH_SECONDS = 0.002
+# Keeping a link is quicker for each call, but gives the loop more to do when it ends.
+SHORT_LOOP_CALLS = 8
 UNLIMITED = 1_000_000_000
 _CUT = (redis.ConnectionError, ConnectionError)
 
@@ -116,7 +118,7 @@ class Pool:
 
 
 class AsyncPool:
-    """The twin of `Pool`, for one event loop. It borrows that pool's idle links until the loop shuts down."""
+    """The twin of `Pool`, for one event loop. It borrows that pool's links, until the loop ends at most."""
 
     def __init__(self, lender: Pool) -> None:
         self.lender = lender
@@ -124,9 +126,8 @@ class AsyncPool:
         self.idle: list[AsyncLink] = []
         self.permits = asyncio.Semaphore(lender.size)
         self.stale = False  # Any thread may set this to have the idle links closed.
-        self._returner = self._returning_links()
-        with contextlib.suppress(StopIteration):  # Its first step waits for nothing.
-            self._returner.asend(None).send(None)
+        self._returns = 0
+        self._returner: AsyncGenerator[None] | None = None
 
     async def exchange(self, requests: Sequence[Request], block: float = 0) -> list[Any]:
         packed, timeout = _pack(requests), self.endpoint.timeout
@@ -164,8 +165,15 @@ class AsyncPool:
         return AsyncLink(await connect(self.endpoint))
 
     def give_back(self, link: AsyncLink) -> None:
-        if len(self.idle) < self.endpoint.max_connections:
+        if self._returner is None and self._returns < SHORT_LOOP_CALLS and link.is_open() and not self.stale:
+            self._returns += 1
+            self.lender.give_back(link.detach())
+        elif len(self.idle) < self.endpoint.max_connections:
             self.idle.append(link)
+            if self._returner is None:
+                self._returner = self._returning_links()
+                with contextlib.suppress(StopIteration):  # Its first step waits for nothing.
+                    self._returner.asend(None).send(None)
         else:
             link.close()
 

@@ -82,6 +82,7 @@ class DjangoOptions:
         age_is_set = settings.is_overridden("SESSION_COOKIE_AGE")  # type: ignore[misc]
         self.cookie_age = int(settings.SESSION_COOKIE_AGE) if age_is_set else DEFAULT_AGE
         self.cookie_name = settings.SESSION_COOKIE_NAME
+        self.expire_at_browser_close = settings.SESSION_EXPIRE_AT_BROWSER_CLOSE
         self.save_every_request = settings.SESSION_SAVE_EVERY_REQUEST
         self.serializer = import_string(settings.SESSION_SERIALIZER)
 

@@ -47,6 +47,15 @@ class SessionStore(SessionBase):
     async def aload(self) -> dict[str, Any]:
         return await arun(self._guarded(self._loading()))
 
+    def _get_session(self, no_load: bool = False) -> dict[str, Any]:
+        # As SessionBase does, less the exception that it raises and catches in each request.
+        self.accessed = True
+        if (data := getattr(self, "_session_cache", None)) is None:
+            data = self._session_cache = {} if no_load or self.session_key is None else self.load()
+        return data
+
+    _session = property(_get_session)
+
     async def _aget_session(self, no_load: bool = False) -> dict[str, Any]:
         self.accessed = True
         if "_session_cache" not in self.__dict__:
@@ -97,6 +106,10 @@ class SessionStore(SessionBase):
         if kwargs.get("expiry", True) is None:  # The usual case, which needs no clock.
             return self.get_session_cookie_age()
         return super().get_expiry_age(**kwargs)
+
+    def get_expire_at_browser_close(self) -> bool:
+        expiry = self._get_session().get("_session_expiry")
+        return django_options().expire_at_browser_close if expiry is None else expiry == 0
 
     def cookie_max_age(self) -> int | None:
         if self.get_expire_at_browser_close():
