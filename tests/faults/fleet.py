@@ -27,6 +27,7 @@ ROLES = {
     "drainer": ("drainer-1", "drainer-2"),
 }
 FAULTS = (*(f"{verb} {role}" for verb in ("kill", "freeze") for role in ROLES), "cut database", "cut broker")
+DRAINER_FREEZE = 4  # Long enough for the other to write the same batch, and the next.
 
 
 class _Gunicorn(gunicorn.app.base.BaseApplication):
@@ -134,6 +135,9 @@ class Fleet:
         while not calm.is_set():
             fault, started = next(plan), time.time()
             verb, role = fault.split()
+            if role == "drainer" and busy.intersection(ROLES[role]):
+                yield 0.1  # A late write matters only if the other drainer has gone ahead.
+                continue
             name = self.random.choice(
                 [name for name in ROLES.get(role, [None]) if name not in busy] or [None]
             )
@@ -144,7 +148,7 @@ class Fleet:
                 self.start(name)
             elif verb == "freeze":
                 os.killpg(self.pids[name], signal.SIGSTOP)
-                yield self.random.uniform(0.4, 1.6) * WORKER_LEASE
+                yield DRAINER_FREEZE if role == "drainer" else self.random.uniform(0.4, 1.6) * WORKER_LEASE
                 os.killpg(self.pids[name], signal.SIGCONT)
             elif role == "broker":
                 ask(self.broker, "ACL", "SETUSER", "shop", "off")

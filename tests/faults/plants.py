@@ -21,7 +21,7 @@ from django_redisops.queues.messages import State
 
 class Plant(NamedTuple):
     apply: Callable  # It takes a pytest.MonkeyPatch.
-    faults: tuple  # Those that bring the bug out.
+    faults: tuple  # Those that bring the bug out. For some, the load's own races do.
 
 
 PLANTS = {}
@@ -59,18 +59,18 @@ def nothing(*_):
     return None
 
 
-@breaks("sessions", "kill web")
+@breaks("sessions")
 def save_without_comparing_versions(patch):
     rewrite(patch, "sessions.record.SAVE", "saved = is_unchanged(", "saved = true or is_unchanged(")
 
 
-@breaks("limits", "kill web", "flush redis")
+@breaks("limits")
 def admit_one_too_many(patch):
     rewrite(patch, "ratelimit.budgets._JUDGE", "used >= count", "used > count")
     rewrite(patch, "ratelimit.budgets._JUDGE", "used + cost <= count", "used <= count")
 
 
-@breaks("locks", "kill web")
+@breaks("locks")
 def release_anybodys_lock(patch):
     rewrite(patch, "locks.line.RELEASE", "redis.call('GET', lock) ~= token", "false")
 

@@ -64,7 +64,7 @@ def perform(run, directory):
         stack.enter_context(child(load.generate, run.seed, ports, calm, recovered, deadline))
         _await_first_answers(path)
         storm.set()
-        if run.faults:
+        if run.faults or run.plant:
             nemesis.inject(run.faults, _has_had_enough(path, run.seconds))
         else:
             soak.sample_until(time.monotonic() + run.seconds, path, topology)
