@@ -16,7 +16,7 @@ from tests.faults.plants import PLANTS  # noqa: E402
 from tests.faults.redis_faults import TOPOLOGIES  # noqa: E402
 from tests.faults.run import ALL_FAULTS, Run  # noqa: E402
 
-SEEDS_PER_PLANT = 3  # Some bugs show only when a kill lands inside a handler.
+SEEDS_PER_PLANT = 5  # Some bugs show only when a fault lands inside a handler.
 
 
 def seeds(options, folder):
