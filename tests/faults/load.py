@@ -54,7 +54,7 @@ def generate(seed, ports, calm, recovered, deadline):
                 successes.append(client)
                 return
 
-    mix = [(Shopper(name, most, ports["uvicorn"]), 0.15) for name, most in terms.SHOPPERS.items()]
+    mix = [(Shopper(name, most, ports["uvicorn"]), 0.25) for name, most in terms.SHOPPERS.items()]
     mix += [(spend, 0.7), (lock, 0.1), (lock, 0.1), (notify, 0.3), (replace_cached, 0.3)]
     threads, successes = [], []
     for (server, port), (number, (act, mean_wait)) in itertools.product(ports.items(), enumerate(mix)):

@@ -24,7 +24,7 @@ def join_checkout(instance, **_):
 
 @jobs.handler
 def run_job(payload):
-    work(longest=0.8)
+    work(longest=0.5)  # Any longer, and the workers would fall behind in a soak.
     record("delivery", sink="job", **payload)
 
 
