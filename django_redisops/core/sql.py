@@ -17,6 +17,7 @@ T = TypeVar("T")
 WORKER_CONNECTION_SECONDS = 60
 MAX_INSERT_ROWS = 1000
 MAX_INSERT_BYTES = 2 * 1024 * 1024
+SMALL_ROW_BYTES = 2048  # Beyond this, escaping a row as JSON costs more than its parameters do.
 
 _NOW = {
     "postgresql": "(DATE_PART('epoch', STATEMENT_TIMESTAMP()) * 1e6::float8)::bigint",
@@ -99,8 +100,8 @@ def insert_rows(using: str, into: str, row: str, rows: Iterable[Sequence[Any]], 
     several statements one change.
     """
     inserted = 0
-    for chunk in _insert_chunks(rows):
-        if len(chunk) > 1 and vendor(using) == "postgresql":
+    for chunk, size in _insert_chunks(rows):
+        if len(chunk) > 1 and size < len(chunk) * SMALL_ROW_BYTES and vendor(using) == "postgresql":
             # The driver and the planner take three times as long over VALUES as over one JSON parameter.
             fields = [
                 f"(r->>{n})::bigint" if isinstance(v, int) else f"r->>{n}" for n, v in enumerate(chunk[0])
@@ -114,17 +115,17 @@ def insert_rows(using: str, into: str, row: str, rows: Iterable[Sequence[Any]], 
     return inserted
 
 
-def _insert_chunks(rows: Iterable[Sequence[Any]]) -> Iterator[list[Sequence[Any]]]:
+def _insert_chunks(rows: Iterable[Sequence[Any]]) -> Iterator[tuple[list[Sequence[Any]], int]]:
     chunk: list[Sequence[Any]] = []
     size = 0
     for row in rows:
         chunk.append(row)
         size += sum([len(value) for value in row if isinstance(value, str | bytes)])
         if len(chunk) == MAX_INSERT_ROWS or size > MAX_INSERT_BYTES:
-            yield chunk
+            yield chunk, size
             chunk, size = [], 0
     if chunk:
-        yield chunk
+        yield chunk, size
 
 
 def skip_duplicates(using: str) -> str:

@@ -204,3 +204,10 @@ def test_writes_to_a_through_model_update_its_owners():
     assert readers() == [(first.pk, [reader.pk]), (second.pk, [])]
     reading.delete()
     assert readers() == [(first.pk, [])]
+
+
+@pytest.mark.parametrize("repeats", [1, 1000])
+def test_awkward_text_survives_in_small_rows_and_in_large_ones(repeats):
+    text = "é'\"\\u0000%s\n" * repeats
+    Sample.objects.bulk_create([Sample(extra=[text, number]) for number in range(3)])
+    assert sorted(data["extra"] for _, data in taken()) == [[text, number] for number in range(3)]
