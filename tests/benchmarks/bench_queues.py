@@ -1,8 +1,9 @@
 """Queues
 
 Times are for each no-op job, in one process; ours include the worker's start and end. PGQueuer claims
-batches of 100 through asyncpg. Huey has no async form, and keeps no lease: a worker's crash loses its job.
-Neither has atomic or batch handlers.
+batches of 100 through asyncpg and uvloop. Its sync push uses Django's connection, as ours does; its async one
+uses asyncpg, outside Django's transactions. Huey has no async form, and keeps no lease: a worker's crash
+loses its job. Neither has atomic or batch handlers.
 """
 
 import json
@@ -14,6 +15,7 @@ from queue import SimpleQueue
 import asyncpg
 import huey
 import pytest
+import uvloop
 from asgiref.sync import sync_to_async
 from django.db import connection
 from pgqueuer import AsyncpgDriver, Queries, QueueManager
@@ -38,7 +40,10 @@ class InSql:
 
     def __init__(self, bench):
         given, self.run = connection.settings_dict, bench.loop.run
-        self.link = self.run(asyncpg.connect(host=given["HOST"], user=given["USER"], database=given["NAME"]))
+        self.connect = partial(
+            asyncpg.connect, host=given["HOST"], user=given["USER"], database=given["NAME"]
+        )
+        self.link = self.run(self.connect())
         self.queries, self.table = Queries(AsyncpgDriver(self.link)), Table()
         self.run(self.queries.install())
         self.sync_queries = SyncQueries(SyncPsycopgDriver(connection.connection))
@@ -60,7 +65,8 @@ class InSql:
 
     def running(self, payload, count):
         async def drain():
-            manager, ran = QueueManager(self.queries), []
+            link = await self.connect()
+            manager, ran = QueueManager(Queries(AsyncpgDriver(link))), []
 
             @manager.entrypoint("noop")
             async def noop(job):
@@ -69,6 +75,7 @@ class InSql:
 
             started = time.perf_counter()
             await manager.run(batch_size=100, mode=QueueExecutionMode.drain)
+            await link.close()
             assert len(ran) == count
             return ran[-1] - started  # Its shutdown is not counted against it.
 
@@ -76,7 +83,7 @@ class InSql:
             sql("TRUNCATE pgqueuer, pgqueuer_log")
             self.push_many([payload] * count)
 
-        return Work(drain, count, fill, clocked=True, counted=False)
+        return Work(lambda: uvloop.run(drain()), count, fill, clocked=True, counted=False)
 
     def bare_running(self, payload, count):
         def drain():

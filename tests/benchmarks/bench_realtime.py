@@ -2,11 +2,12 @@
 
 The peer is django-eventstream with its database storage and Redis fan-out. It has no WebSocket, batch or
 async form. Delivery is timed from the first `publish` until every client of one uvicorn process has the last
-event.
+event. Its floor stores nothing, but writes each event by itself, so a batch can beat it.
 """
 
 import base64
 import contextlib
+import dataclasses
 import secrets
 import selectors
 import socket
@@ -143,6 +144,11 @@ def stage(bench, processes, plain_redis):
         yield stage
 
 
+def idle(work):
+    """Wake-ups that follow one another closely are held back, to be sent together."""
+    return dataclasses.replace(work, before=lambda: time.sleep(0.05))
+
+
 def test_delivery(bench, stage):
     sites = {who: stage.serve(DJANGO) for who in ("ours", "theirs")}
     sites["bare"] = stage.serve("tests.benchmarks.realtime_floor:FanOut")
@@ -163,7 +169,7 @@ def test_delivery(bench, stage):
 
     one, hundred = crowds(1), crowds(100)
     compare("one event to one client", one, rounds=101)
-    bench.compare("SSE, from commit to one client", one[0].delivery(since="committed"))
+    bench.compare("SSE, from commit to one client, idle", idle(one[0].delivery(since="committed")))
     compare(
         "5 kB to 100 clients", hundred, Tenfold("bytes", hundred[0].delivery(data=HUGE, units=10)), data=LARGE
     )
@@ -176,7 +182,7 @@ def test_delivery(bench, stage):
 def test_websockets(bench, stage):
     site = stage.serve()
     one, hundred, thousand = (Crowd(stage, site, "ours", count, websocket=True) for count in (1, 100, 1000))
-    bench.compare("WebSocket, one event to one client", one.delivery(), rounds=101)
+    bench.compare("WebSocket, from commit to one client, idle", idle(one.delivery(since="committed")))
     tenth = Tenth("events", hundred.delivery(10, units=0.1))
     bench.compare("WebSocket, 100 events to 100 clients", hundred.delivery(100), tenth, rounds=3)
     tenth = Tenth("clients", hundred.delivery(units=0.1))

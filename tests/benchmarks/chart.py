@@ -10,7 +10,7 @@ HEADLINES = [
     ("Middlewares, WSGI, reading", "request", "WSGI, sync view, reading", "locked peers"),
     ("Middlewares, WSGI, writing", "request", "WSGI, sync view, writing", "locked peers"),
     ("Middlewares, ASGI, writing", "request", "ASGI, async view, writing", "locked peers"),
-    ("Whole request, gunicorn, 1 ms", "servers", "gunicorn, delayed, writing", "locked peers"),
+    ("Whole writing request, 1 ms to Redis", "servers", "gunicorn, delayed, writing", "locked peers"),
     ("Limit check", "ratelimit", "`hit`, fixed", "throttled-py"),
     ("Limit check", "ratelimit", "`hit`, fixed", "django-ratelimit"),
     ("Lock and release", "locks", "`with Lock`", "redis-py"),
