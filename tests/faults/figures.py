@@ -83,7 +83,7 @@ def recoveries_table(totals, faults):
 
 
 def levels_table(run, levels):
-    spans = [f"{n * run.seconds / 300:g}\N{EN DASH}{(n + 1) * run.seconds / 300:g}" for n in range(5)]
+    spans = [f"{n * run.seconds / 300:.3g}\N{EN DASH}{(n + 1) * run.seconds / 300:.3g}" for n in range(5)]
     rows = [[name, *(f"{round(median, 1):g}" for median in medians)] for name, medians in levels.items()]
     return _table([f"{run.topology.title()}, minutes", *spans], rows)
 
