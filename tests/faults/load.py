@@ -1,21 +1,15 @@
 """The mix of clients, each of which is a thread."""
 
 import itertools
-import re
 import threading
 import time
 
-from django_redisops.ratelimit import budgets
 from tests.faults import terms
 from tests.faults.client import Client
 from tests.faults.shoppers import Shopper
 
 LIMITED_PATHS = {"fixed": "/probe/fixed/", "sliding": "/recommend/", "bucket": "/probe/bucket/"}
 SECONDS_PER_LIMIT = 3
-
-
-def limit_tag():
-    return re.search("{(.*)}", budgets.shard_of("ip:127.0.0.1").budgets)[1]
 
 
 def lock_name(seed):
@@ -26,7 +20,7 @@ def spend(client):
     """A burst that overruns a limit even on a slow machine. The clock makes all clients pick the same one."""
     algorithm = list(terms.LIMITS)[int(time.time() / SECONDS_PER_LIMIT) % len(terms.LIMITS)]
     count, _ = terms.LIMITS[algorithm]
-    replies = [client.request(algorithm, LIMITED_PATHS[algorithm], limit_tag()) for _ in range(count + 1)]
+    replies = [client.request(algorithm, LIMITED_PATHS[algorithm], terms.LIMIT_TAG) for _ in range(count + 1)]
     return any(reply.status == 200 for reply in replies)
 
 

@@ -51,7 +51,7 @@ def perform(run, directory):
         settings.REDISOPS |= {"URL": topology.url, "LOCAL_DIR": directory / "local"}
         conf.reset()
         proxies = stack.enter_context(network.proxies(topology.nodes))
-        tags = [load.limit_tag(), terms.STREAM_TAG, terms.CACHE_TAG, load.lock_name(run.seed)]
+        tags = [terms.LIMIT_TAG, terms.STREAM_TAG, terms.CACHE_TAG, load.lock_name(run.seed)]
         nemesis = redis_faults.RedisFaults(run.seed, topology, proxies, tags)
 
         listeners = {name: socket.create_server(("127.0.0.1", 0), backlog=512) for name in fleet.ROLES["web"]}

@@ -11,6 +11,7 @@ PASSWORD = "for-tests-only"
 GONE = -1  # The size of a cart whose session no longer exists.
 
 # Hash tags, which tell on which node of a Cluster a loss matters.
+LIMIT_TAG = "named"  # That of every limit which a decorator sets.
 STREAM_TAG = "shop.order"
 CACHE_TAG = "cache"
 
