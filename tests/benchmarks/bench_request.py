@@ -21,7 +21,7 @@ from tests.benchmarks.timing import Work
 USERS = 1000
 ROUNDS = 41
 LOCKED, UNLOCKED = "locked peers", "unlocked peers"
-TARGETS = {LOCKED: {"target": 3}, UNLOCKED: {"target": 2}}
+TARGETS = {LOCKED: 3, UNLOCKED: 2}
 ACTIONS = {"read": "reading", "write": "writing"}
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -59,7 +59,7 @@ class Users:
     def contenders(self, path, interface="WSGI", targets=None):
         bare = self.work("bare", path, interface)
         added = {stack: self.work(stack, path, interface, less=bare) for stack in STACKS}
-        peers = [Peer(name, added[name], **(targets or {}).get(name, {})) for name in (LOCKED, UNLOCKED)]
+        peers = [Peer(name, added[name], (targets or {}).get(name)) for name in (LOCKED, UNLOCKED)]
         return added["ours"], *peers, Floor("three scripts", added["floor"])
 
 

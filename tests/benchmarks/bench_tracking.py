@@ -19,7 +19,6 @@ from tests.outbox.support import undelivered
 
 pytestmark = pytest.mark.django_db(transaction=True, databases=["default", "other"])
 
-SAVE_TARGET = {"target": 1.5}
 SAVES = {
     "`save`": lambda model: model.objects.create().save,
     "`save(update_fields=)`": lambda model: partial(model.objects.create().save, update_fields=["status"]),
@@ -34,7 +33,7 @@ def with_an_event(jaiminho, write):
 def test_one_row(bench, jaiminho):
     for name, writer in SAVES.items():
         peer = Peer(NAME, with_an_event(jaiminho, writer(UntrackedInvoice)))
-        floor = Floor("untracked", atomically(writer(UntrackedInvoice)), **SAVE_TARGET)
+        floor = Floor("untracked", atomically(writer(UntrackedInvoice)), target=1.5)
         bench.compare(f"{name} in a transaction", atomically(writer(Invoice)), peer, floor, rounds=41)
 
     row, plain = Invoice.objects.create(), UntrackedInvoice.objects.create()

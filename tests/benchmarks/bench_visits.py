@@ -21,7 +21,6 @@ from tests.benchmarks.harness import Floor, Peer, Tenfold, Tenth
 from tests.benchmarks.timing import Work
 
 VISITS = 100_000
-DRAIN_TARGET = {"target": 20}
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -74,7 +73,7 @@ def test_draining(bench, configure, model, column):
     bench.compare(
         f"Drain {VISITS:,} to `{'VISIT_FIELD' if model is User else 'LastVisit'}`",
         writing(VISITS, drain, queued=True),
-        Peer("one UPDATE each", writing(1000, one_by_one), **DRAIN_TARGET),
+        Peer("one UPDATE each", writing(1000, one_by_one), target=20),
         Floor("bare batches", writing(20_000, in_batches)),
         Tenth("visits", writing(VISITS // 10, drain, queued=True)),
         rounds=3,

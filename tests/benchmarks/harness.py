@@ -11,6 +11,9 @@ from tests.benchmarks.timing import ROUNDS, Track, as_work
 # What a unit may cost at ten times the size. Linear growth gives 1, and quadratic 10.
 GROWTH_LIMIT = 1.5
 
+# Targets that are out of reach, by row and rival. Each is reported as a goal, and this ratio is enforced.
+OUT_OF_REACH = {}
+
 
 def order(lines):
     return {"lines": [{"sku": f"SKU-{n}", "quantity": n, "price": "19.90"} for n in range(lines)]}
@@ -22,13 +25,13 @@ HUGE = order(1000)
 
 
 class Rival:
-    """A missed `target` fails the benchmark. A `goal` is known to be out of reach, and is only reported."""
+    """A missed `target` fails the benchmark."""
 
     kind = None
     default_target = None
 
-    def __init__(self, name, work, target=None, goal=None):
-        self.name, self.work, self.goal = name, as_work(work), goal
+    def __init__(self, name, work, target=None):
+        self.name, self.work = name, as_work(work)
         self.target = target or self.default_target
 
     def ratio(self, ours, theirs):
@@ -37,15 +40,16 @@ class Rival:
     def meets(self, ratio, target):
         return ratio <= target
 
-    def against(self, ours):
+    def against(self, row, ours):
+        target = OUT_OF_REACH.get((row, self.name), self.target)
         ratios = [self.ratio(*pair) for pair in zip(ours.samples, self.work.samples, strict=True)]
         low, ratio, high = statistics.quantiles(ratios, method="inclusive")
         return _figures(self.name, self.work) | {
             "kind": self.kind,
             "ratio": [round(each, 3) for each in (low, ratio, high)],
-            "target": self.target,
-            "met": self.target is None or self.meets(ratio, self.target),
-            "goal": self.goal,
+            "target": target,
+            "met": target is None or self.meets(ratio, target),
+            "goal": None if target == self.target else self.target,
         }
 
 
@@ -103,7 +107,7 @@ class Bench(Track):
         self.rows.append(
             _figures(name, ours)
             | {"within": within, "met": within is None or ours.seconds <= within}
-            | {"rivals": [rival.against(ours) for rival in rivals]}
+            | {"rivals": [rival.against(name, ours) for rival in rivals]}
         )
 
     def compare_payloads(self, name, contenders, rounds=ROUNDS):

@@ -9,7 +9,7 @@ from django.contrib.auth.models import User
 
 from django_redisops.core import Command
 from tests.benchmarks import page
-from tests.benchmarks.harness import Bench, Floor, Peer, Tenfold, Tenth, missed
+from tests.benchmarks.harness import OUT_OF_REACH, Bench, Floor, Peer, Tenfold, Tenth, missed
 from tests.benchmarks.timing import Work
 
 
@@ -39,6 +39,12 @@ def row_of(ours, *rivals, **options):
 def test_ratios_are_judged(kind, theirs, target, ratio, met):
     row = row_of(lasting(2), kind("rival", lasting(*theirs), target))
     assert (row["rivals"][0]["ratio"][1], missed(row)) == (ratio, not met)
+
+
+def test_a_target_out_of_reach_becomes_a_goal(monkeypatch):
+    monkeypatch.setitem(OUT_OF_REACH, ("Work", "rival"), 2)
+    (rival,) = row_of(lasting(2), Peer("rival", lasting(5), 3))["rivals"]
+    assert (rival["target"], rival["goal"], rival["met"]) == (2, 3, True)
 
 
 def test_a_baseline_is_taken_off_and_a_deadline_holds():
