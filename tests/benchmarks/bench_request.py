@@ -3,7 +3,8 @@
 What the session, rate-limit and last-visit middlewares add to a logged-in request, over the same request
 without them. The *unlocked peers* are Django's cache sessions on django-redis, django-ratelimit and a
 `ZADD`; the *locked peers* add a redis-py lock. They are sync, so under ASGI they run in a thread. Neither
-side queries SQL. So many users take turns that every request has a visit to note.
+side queries SQL. So many users take turns that every request has a visit to note. The floor makes our
+three round trips as bare scripts on a raw socket, and sets no cookie or header.
 """
 
 import itertools

@@ -10,7 +10,7 @@ import pytest
 from asgiref.sync import sync_to_async
 
 from tests.benchmarks.calls import atomically
-from tests.benchmarks.floors import sql
+from tests.benchmarks.floors import Table, sql
 from tests.benchmarks.harness import SMALL, Floor, Peer, Tenfold
 from tests.benchmarks.outbox_peer import NAME
 from tests.benchmarks.timing import Work
@@ -31,10 +31,16 @@ def with_an_event(jaiminho, write):
 
 
 def test_one_row(bench, jaiminho):
+    table = Table()
+
+    def with_an_insert(write):
+        return atomically(lambda: (write(), table.insert(SMALL)))
+
     for name, writer in SAVES.items():
+        least = Floor("with one INSERT", with_an_insert(writer(UntrackedInvoice)))
         peer = Peer(NAME, with_an_event(jaiminho, writer(UntrackedInvoice)))
         floor = Floor("untracked", atomically(writer(UntrackedInvoice)), target=1.5)
-        bench.compare(f"{name} in a transaction", atomically(writer(Invoice)), peer, floor, rounds=41)
+        bench.compare(f"{name} in a transaction", atomically(writer(Invoice)), peer, floor, least, rounds=41)
 
     row, plain = Invoice.objects.create(), UntrackedInvoice.objects.create()
     theirs = with_an_event(jaiminho, plain.save)
