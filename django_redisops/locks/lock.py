@@ -1,5 +1,4 @@
 import contextlib
-import functools
 import logging
 import math
 import threading
@@ -39,21 +38,28 @@ class _Renewal:
     """It runs in a thread also for async holders: the lease must not depend on a responsive event loop."""
 
     def __init__(self, hold: _Hold, lease: float, until: float) -> None:
+        self._hold, self._lease, self._until = hold, lease, until
+        self.interval = lease / RENEWALS_PER_LEASE
         self._stopped = threading.Event()
         self._timers = timers()
-        self._work = functools.partial(self._renew, hold, lease, until)
-        self._timers.start_at(monotonic() + lease / RENEWALS_PER_LEASE, self._work)
+        self._timers.start_at(monotonic() + self.interval, self)
 
     def stop(self) -> None:
-        self._timers.cancel(self._work)
+        self._timers.cancel(self)
         self._stopped.set()
 
-    def _renew(self, hold: _Hold, lease: float, until: float) -> None:
-        while not self._stopped.is_set() and max(hold.ends_at, now := monotonic()) < until:
-            with contextlib.suppress(RedisUnavailable):
-                if hold.ends_at < now + lease and not run(hold.extend(min(lease, until - now))):
-                    return
-            self._stopped.wait(lease / RENEWALS_PER_LEASE)
+    def take_turn(self) -> bool:
+        hold, now = self._hold, monotonic()
+        if self._stopped.is_set() or max(hold.ends_at, now) >= self._until:
+            return False
+        with contextlib.suppress(RedisUnavailable):
+            if hold.ends_at < now + self._lease:
+                return run(hold.extend(min(self._lease, self._until - now)))
+        return True
+
+    def take_all_turns(self) -> None:
+        while self.take_turn():
+            self._stopped.wait(self.interval)
 
 
 class Lock:
@@ -169,6 +175,7 @@ class Lock:
         self._in_use.release()
         if hold.renewal is not None:
             hold.renewal.stop()
+            hold.renewal = None  # They refer to each other.
         confirmed = yield from hold.store.release(hold.token)
         if confirmed or (confirmed is None and in_time):
             return

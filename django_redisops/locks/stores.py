@@ -106,6 +106,9 @@ class FileLockStore:
             yield state
             # One write that covers the old text, so that a killed process leaves the old or the new.
             if (changed := json.dumps(state).encode().ljust(len(stored))) != stored:
+                padding = b" " * (len(changed) - len(stored))
+                while padding:  # A full disk must stop it here, rather than halfway through the text.
+                    padding = padding[file.write(padding) :]
                 os.pwrite(file.fileno(), changed, 0)
 
 
