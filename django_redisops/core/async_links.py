@@ -6,7 +6,8 @@ only borrows a link, and watches its socket.
 
 import asyncio
 import math
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import redis
@@ -18,12 +19,56 @@ from django_redisops.core.links import CONNECTION_ERRORS, READ_SIZE, WOULD_BLOCK
 GRACE_SECONDS = 0.02
 
 
-async def connect(endpoint: Endpoint) -> Link:
-    # Not in the loop's own few threads, where waiting for a turn would add to the timeout.
-    thread = ThreadPoolExecutor(1, "redisops-connect")
-    connecting = asyncio.get_running_loop().run_in_executor(thread, Link, endpoint)
-    thread.shutdown(wait=False)
-    return await connecting
+class Connector:
+    """Connects in threads. Those cannot be cancelled, so the next caller takes over an abandoned attempt."""
+
+    def __init__(self, endpoint: Endpoint, keep: Callable[[Link], None]) -> None:
+        self._endpoint = endpoint
+        self._keep = keep
+        self._abandoned: dict[Future[Link], bool] = {}  # Whether each is still worth waiting for.
+
+    async def connect(self) -> Link:
+        try:
+            attempt = self._take_over() or self._start()
+        except RuntimeError:  # No thread is to be had, as once the main thread has ended.
+            return Link(self._endpoint)
+        # Sockets' timeouts do not cover looking up a name. Each Sentinel may use up a timeout first.
+        timeout = self._endpoint.timeout * (1 + len(self._endpoint.sentinels))
+        notice = asyncio.wrap_future(attempt)
+        notice.add_done_callback(asyncio.Future.exception)  # Else asyncio logs it as never retrieved.
+        try:
+            await asyncio.wait([notice], timeout=timeout)
+        except asyncio.CancelledError:
+            self._abandon(attempt, is_hopeful=True)
+            raise
+        if not attempt.done():  # The thread knows better than a loop that was blocked.
+            self._abandon(attempt, is_hopeful=False)
+            raise TimeoutError
+        return attempt.result()
+
+    def _start(self) -> Future[Link]:
+        # Not in the loop's own few threads, where waiting for a turn would add to the timeout.
+        thread = ThreadPoolExecutor(1, "redisops-connect")
+        attempt = thread.submit(Link, self._endpoint)
+        thread.shutdown(wait=False)
+        return attempt
+
+    def _take_over(self) -> Future[Link] | None:
+        for attempt, is_hopeful in self._abandoned.copy().items():
+            if is_hopeful and self._claim(attempt):
+                return attempt
+        return None
+
+    def _abandon(self, attempt: Future[Link], *, is_hopeful: bool) -> None:
+        self._abandoned[attempt] = is_hopeful
+        attempt.add_done_callback(self._salvage)
+
+    def _salvage(self, attempt: Future[Link]) -> None:
+        if self._claim(attempt) and attempt.exception() is None:
+            self._keep(attempt.result())
+
+    def _claim(self, attempt: Future[Link]) -> bool:
+        return self._abandoned.pop(attempt, None) is not None  # One step, so only one thread wins.
 
 
 class AsyncLink:
@@ -86,17 +131,17 @@ class AsyncLink:
 
     def _write(self, data: bytes | memoryview) -> None:
         try:
-            sent = self._link.socket.send(data)
+            while (sent := self._link.socket.send(data)) < len(data):  # TLS takes one record at a time.
+                if not sent:  # gevent's TLS socket says it this way.
+                    raise BlockingIOError
+                data = memoryview(data)[sent:]
         except WOULD_BLOCK:
-            sent = 0
+            self._is_writing = True
+            self._loop.add_writer(self._link.socket.fileno(), self._write_rest, data)
         except OSError:
             self.close()
-            return
-        if sent < len(data):
-            self._is_writing = True
-            self._loop.add_writer(self._link.socket.fileno(), self._write_rest, memoryview(data)[sent:])
 
-    def _write_rest(self, data: memoryview) -> None:
+    def _write_rest(self, data: bytes | memoryview) -> None:
         self._loop.remove_writer(self._link.socket.fileno())
         self._is_writing = False
         self._write(data)
@@ -104,11 +149,14 @@ class AsyncLink:
     def _read(self) -> None:
         reader = self._link.reader
         try:
-            if not (data := self._link.socket.recv(READ_SIZE)):
-                raise redis.ConnectionError
-            reader.feed(data)
-            while (reply := reader.gets()) is not False:
-                self._replies.append(reply)
+            while True:  # TLS gives one record at a time, and a busy loop's next turn is far off.
+                if not (data := self._link.socket.recv(READ_SIZE)):
+                    raise redis.ConnectionError
+                reader.feed(data)
+                while (reply := reader.gets()) is not False:
+                    self._replies.append(reply)
+                if len(self._replies) >= self._wanted:
+                    break
         except WOULD_BLOCK:
             return
         except CONNECTION_ERRORS:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import queue
 from collections.abc import AsyncGenerator, Sequence
 from time import monotonic
@@ -9,7 +10,7 @@ from typing import Any
 
 import redis
 
-from django_redisops.core.async_links import AsyncLink, connect
+from django_redisops.core.async_links import AsyncLink, Connector
 from django_redisops.core.endpoint import Endpoint
 from django_redisops.core.links import Link, pack_command
 from django_redisops.exceptions import RedisUnavailable
@@ -61,6 +62,7 @@ class Pool:
         self.endpoint = endpoint
         self.size = size
         self.idle: list[Link] = []
+        self.connector = Connector(endpoint, self.give_back)  # For the event loops that borrow from it.
         # A SimpleQueue is a semaphore written in C.
         self.permits: queue.SimpleQueue[None] | None = None
         if size != UNLIMITED:
@@ -126,7 +128,7 @@ class AsyncPool:
         self.idle: list[AsyncLink] = []
         self.permits = asyncio.Semaphore(lender.size)
         self.stale = False  # Any thread may set this to have the idle links closed.
-        self._returns = 0
+        self._returns_left: float = SHORT_LOOP_CALLS
         self._returner: AsyncGenerator[None] | None = None
 
     async def exchange(self, requests: Sequence[Request], block: float = 0) -> list[Any]:
@@ -162,11 +164,11 @@ class AsyncPool:
         return None if (lent := self.lender.reuse()) is None else AsyncLink(lent)
 
     async def connect(self) -> AsyncLink:
-        return AsyncLink(await connect(self.endpoint))
+        return AsyncLink(await self.lender.connector.connect())
 
     def give_back(self, link: AsyncLink) -> None:
-        if self._returner is None and self._returns < SHORT_LOOP_CALLS and link.is_open() and not self.stale:
-            self._returns += 1
+        if self._returns_left and link.is_open() and not self.stale:
+            self._returns_left -= 1
             self.lender.give_back(link.detach())
         elif len(self.idle) < self.endpoint.max_connections:
             self.idle.append(link)
@@ -190,5 +192,6 @@ class AsyncPool:
         try:
             yield
         finally:
+            self._returns_left = math.inf  # Other generators' clean-up may still call Redis.
             while (link := self._take_idle()) is not None:
                 self.lender.give_back(link.detach())

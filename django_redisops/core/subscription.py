@@ -52,7 +52,9 @@ class Subscription:
 
     def _opening(self) -> Op[None]:
         yield _Twins(self._connect, self._aconnect)
-        yield from self._requesting(self._subscribe)
+        request = pack_command((self._subscribe, self._channel))
+        while (yield from self._reading(request, self._node.endpoint.timeout))[0] != self._subscribe:
+            request = b""
 
     def _connect(self, server: Server | None) -> None:
         self._node = run(self._finding_node(server))
@@ -81,17 +83,18 @@ class Subscription:
     def _closing(self) -> Op[None]:
         if self._link is not None and not self._node.breaker.failures:  # Else a goodbye may time out too.
             with contextlib.suppress(RedisUnavailable):
-                yield from self._guarded(self._requesting(self._unsubscribe))
+                yield from self._guarded(self._leaving())
                 self._pool.give_back(self._link)
                 self._link = None
         self._drop_link()
 
-    def _requesting(self, verb: bytes) -> Op[None]:
-        request = pack_command((verb, self._channel))
-        while (yield from self._reading(request, self._node.endpoint.timeout))[0] != verb:
+    def _leaving(self) -> Op[None]:
+        # Redis also unsubscribes by itself when a slot moves, so only the PONG shows that no reply is left.
+        request = pack_command((self._unsubscribe, self._channel)) + pack_command((b"PING",))
+        while (yield from self._reading(request, self._node.endpoint.timeout)) != b"PONG":
             request = b""
 
-    def _reading(self, request: bytes, timeout: float) -> Op[list[Any]]:
+    def _reading(self, request: bytes, timeout: float) -> Op[Any]:
         def converse(server: Server | None) -> Any:
             return self._link.converse(request, 1, timeout)
 
