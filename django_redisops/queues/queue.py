@@ -169,7 +169,10 @@ class Queue:
         )
 
     def debounce_command(self, payload: Any, key: str, delay: float) -> Command:
-        """A debounced push to a Redis queue, not yet sent, for a pipeline. The queue has one shard."""
+        """A debounced push to a Redis queue with one shard, not yet sent, for a pipeline.
+
+        Such pushes can arrive out of order, so the payload whose JSON sorts last is kept.
+        """
         if type(store := self.store_for(None)) is not RedisStore:
             raise ValueError(f"The queue {self.name!r} is not on Redis.")
         return store.debounce_command(payloads.dumps(payload), key, int(delay * 1e6))

@@ -38,7 +38,7 @@ CHUNK_BYTES = 4 * 1024 * 1024
 LEFTOVER_SECONDS = 30
 
 _push = Script("queues/lua/push.lua")
-_debounce = Script("queues/lua/debounce.lua")
+_debounce = Script("queues/lua/debounce.lua", repeatable=True)
 _survey = Script("queues/lua/survey.lua", repeatable=True)
 _claim = Script("queues/lua/claim.lua")
 _renew = Script("queues/lua/renew.lua", repeatable=True)
@@ -78,14 +78,10 @@ class RedisStore(Store):
 
     def debounce_command(self, body: str, key: str, delay_us: int) -> Command:
         if key_part(key) != key:
-            return self._push_command(Envelope(body, 0, delay_us, 0, None, key, None))
+            slot, _, header, _ = _arguments(Envelope(body, 0, delay_us, 0, None, key, None))
+            return _debounce(self.keys(0)[:3], slot, delay_us, body, header)
         command = Command.__new__(Command)  # Every request comes through here.
-        command.args, command.repeatable = (*self._debounce_head, b"%d" % delay_us, "w|" + key, body), True
-        return command
-
-    def _push_command(self, envelope: Envelope) -> Command:
-        command = _push(self.keys(envelope.shard)[:3], *_arguments(envelope))
-        command.repeatable = envelope.debounce is not None  # Sending a debounced push twice does no harm.
+        command.args, command.repeatable = (*self._debounce_head, "w|" + key, b"%d" % delay_us, body), True
         return command
 
     def push(self, envelope: Envelope) -> Op[str | None]:
@@ -94,7 +90,9 @@ class RedisStore(Store):
         return self._push_one(envelope)
 
     def _push_one(self, envelope: Envelope) -> Op[str | None]:
-        (number,) = yield self._push_command(envelope)
+        command = _push(self.keys(envelope.shard)[:3], *_arguments(envelope))
+        command.repeatable = envelope.debounce is not None  # Sending a debounced push twice does no harm.
+        (number,) = yield command
         return self.format_id(int(number), envelope.shard) if number else None
 
     def push_many(self, envelopes: list[Envelope]) -> Op[int]:

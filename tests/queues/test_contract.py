@@ -106,11 +106,12 @@ def test_debounce_keeps_the_first_due_time_and_the_newest_payload(declare):
 
 @pytest.mark.parametrize("store", ["redis"])
 @pytest.mark.parametrize("key", ["plain", "a {b}"])
-def test_a_debounce_command_is_a_debounced_push(declare, key):
+def test_a_debounce_command_is_a_debounced_push_that_keeps_the_greater_payload(declare, key):
     queue = declare(handler=lambda payload: queue.seen.append(current_message().as_push()))
     queue.debounce_command(1, key, 3600).perform()
     queue.push(2, debounce=key)
     queue.debounce_command(3, key, 0).perform()
+    queue.debounce_command(2, key, 0).perform()
     assert (run_due([queue]), run_due([queue], ignore_delays=True)) == (0, 1)
     queue.debounce_command(4, key, 0).perform()
     run_due([queue])

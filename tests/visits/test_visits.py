@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import time
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -70,6 +71,15 @@ def test_a_visit_is_due_in_three_minutes_however_many_follow(client, user, raw_r
     client.get("/public")
     assert due() == first_due
     assert last_visit(user) > first_seen
+
+
+def test_a_visit_that_reaches_redis_late_does_not_replace_a_newer_one(client, user, monkeypatch):
+    client.get("/public")
+    newest = last_visit(user)
+    a_minute_ago = SimpleNamespace(time=lambda: time.time() - 60)  # A process that froze before it sent.
+    monkeypatch.setattr("django_redisops.visits.middleware.time", a_minute_ago)
+    client.get("/public")
+    assert last_visit(user) == newest
 
 
 def test_noting_a_visit_takes_no_lock(client, user, raw_redis):
