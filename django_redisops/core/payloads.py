@@ -6,6 +6,7 @@ import json
 import uuid
 from typing import Any
 
+import msgspec
 from django.utils.duration import duration_iso_string
 from django.utils.functional import Promise
 
@@ -29,11 +30,12 @@ def _as_text(value: object) -> str:
 
 
 # JSONEncoder builds this anew for each value, which takes longer than encoding a small one. Without
-# markers for cycles it keeps no state, and a cycle is a RecursionError.
+# markers for cycles it keeps no state, and a cycle is a RecursionError. msgspec's encoder is quicker
+# still, but would silently store NaN as null and bytes as text.
 _encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
     None, _as_text, json.encoder.encode_basestring_ascii, None, ":", ",", False, False, False
 )
-_decoder = json.JSONDecoder()
+_decode = msgspec.json.Decoder().decode
 
 
 def dumps(value: object) -> str:
@@ -49,10 +51,9 @@ def dumps(value: object) -> str:
     return encoded
 
 
-def loads(encoded: str | bytes) -> Any:
-    text = encoded if isinstance(encoded, str) else encoded.decode()
-    try:  # `decode` first searches for spaces, which takes longer than parsing a small value.
-        value, end = _decoder.scan_once(text, 0)  # type: ignore[attr-defined]
-    except StopIteration:
-        end = -1
-    return value if end == len(text) else _decoder.decode(text)
+def loads(encoded: str | bytes, *, allow_nan: bool = True) -> Any:
+    try:
+        return _decode(encoded)
+    except ValueError:  # msgspec refuses half a surrogate pair, which users' text can hold, and NaN.
+        text = encoded if isinstance(encoded, str) else encoded.decode()
+        return json.loads(text, parse_constant=float if allow_nan else int)

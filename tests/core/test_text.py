@@ -26,6 +26,21 @@ def test_a_key_part_is_short_plain_and_its_own(text):
     assert part == text or key_part(part) != part
 
 
+any_json = st.recursive(
+    st.none() | st.booleans() | st.integers(-(10**30), 10**30) | st.floats() | st.text() | any_text,
+    lambda inner: st.lists(inner) | st.dictionaries(any_text, inner),
+    max_leaves=5,
+)
+
+
+@given(any_json)
+def test_payloads_are_read_as_python_reads_json(value):
+    encoded = json.dumps(value)
+    assert (
+        repr(payloads.loads(encoded)) == repr(payloads.loads(encoded.encode())) == repr(json.loads(encoded))
+    )
+
+
 def test_payloads_keep_precision():
     moment = datetime(2030, 1, 2, 3, 4, 5, 678901, UTC)
     given = [

@@ -1,6 +1,5 @@
 """One relay: one kind of destination, in one database."""
 
-import json
 import logging
 import math
 from collections import deque
@@ -35,8 +34,6 @@ logger = logging.getLogger("django_redisops.outbox")
 LEASE_SECONDS = 10
 SAFE_DEPTH = 200
 SPARE_DEPTH = 50
-
-_strict_json = json.JSONDecoder(parse_constant=int).decode  # int() refuses NaN and Infinity.
 
 
 class Relay:
@@ -181,7 +178,7 @@ def _decoded(messages: list[Message], errors: dict[int, Exception]) -> Iterator[
     """Each event with its data, one at a time, since most is dropped. Corrupted rows go to `errors`."""
     for message in messages:
         try:
-            data = _strict_json(message.data)
+            data = payloads.loads(message.data, allow_nan=False)
             if message.data.count("[") + message.data.count("{") > SAFE_DEPTH:
                 _check_depth(data)
         except (ValueError, RecursionError) as error:
