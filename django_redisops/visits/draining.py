@@ -8,7 +8,7 @@ from django_redisops.visits.conf import visit_field
 from django_redisops.visits.pending import BATCH_SIZE, ROLE, queue
 from django_redisops.workers import Role
 
-RESERVES = 2
+RESERVES = 3
 
 
 class Reserve(Consumer):

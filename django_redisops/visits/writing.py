@@ -1,12 +1,12 @@
 """Writing a batch of visits in one statement."""
 
-import json
 import logging
 import threading
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import connections, router
@@ -61,7 +61,7 @@ def _as_tables(using: str, field: Any, latest: dict[Any, float]) -> Iterator[tup
         # Told how long an array is, the planner would read the whole table rather than look each user up.
         columns = f"key::{pk.cast_db_type(connection)} AS who, TO_TIMESTAMP(value::float8) AS seen"
         given = {str(prepare(key, connection, True)): at for key, at in latest.items()}
-        yield f"SELECT {columns} FROM json_each_text(%s::json)", [json.dumps(given)]
+        yield f"SELECT {columns} FROM json_each_text(%s::json)", [msgspec.json.encode(given).decode()]
         return
     rows = [
         (prepare(key, connection, True), field.get_db_prep_value(as_datetime(at), connection))
