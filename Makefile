@@ -5,7 +5,7 @@ ARGS ?=
 PROVIDE = exec $(PYTHON) scripts/provide.py --venv $(VENV) --pins "$(PINS)"
 
 # Pairs of TEST_REDIS:TEST_DATABASE. With `make test`, they cover every kind of each.
-MATRIX ?= sentinel:mariadb cluster:pgbouncer tls:postgresql valkey:sqlite
+MATRIX ?= sentinel:mariadb cluster:pgbouncer tls:postgresql valkey:sqlite standalone:mysql
 SHORT_MATRIX = sentinel:mariadb cluster:mariadb
 SHORT_TESTS = tests/stack/test_request.py tests/core/test_spreading.py tests/locks/test_lock.py \
 	tests/sessions/test_login.py tests/ratelimit/test_limiter.py tests/cache/test_backend.py \
@@ -25,7 +25,7 @@ test:
 	@$(PROVIDE) --group test --needs redis postgres openssl chromium -- pytest --numprocesses 3 $(ARGS)
 
 test-all: test
-	@$(PROVIDE) --group test --needs redis valkey postgres pgbouncer mariadb openssl chromium -- \
+	@$(PROVIDE) --group test --needs redis valkey postgres pgbouncer mariadb mysql openssl chromium -- \
 		$(call on_each,$(MATRIX),--numprocesses 3 $(ARGS))
 
 test-short-matrix:

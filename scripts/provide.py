@@ -40,6 +40,7 @@ PROGRAMS = {
     "valkey": Program(("valkey-server",), "valkey-server", "valkey-server", "valkey"),
     "pgbouncer": Program(("pgbouncer",), None, "pgbouncer", "pgbouncer", ("usr/sbin",)),
     "mariadb": Program(("mariadbd",), None, "mariadb-server", "mariadb", ("usr/sbin",)),
+    "mysql": Program(("ibd2sdi",), "mysql-server=8.4", None, "mysql"),  # MariaDB has a mysqld too.
     "openssl": Program(("openssl",), "openssl", "openssl", "openssl"),
     "chromium": Program(
         ("chromium", "chromium-browser", "google-chrome", "Google Chrome"),

@@ -41,6 +41,7 @@ DATABASE_SERVERS = {
     "postgresql": functools.partial(servers.private_postgres, "fsync=off"),
     "pgbouncer": functools.partial(servers.pooled_postgres, "fsync=off"),
     "mariadb": servers.private_mariadb,
+    "mysql": servers.private_mysql,
     "sqlite": functools.partial(contextlib.nullcontext, {}),
 }
 

@@ -55,7 +55,7 @@ DATABASES = {
 }
 if DATABASE == "sqlite":
     DATABASES["default"] = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
-elif DATABASE == "mariadb":
+elif DATABASE in ("mariadb", "mysql"):
     import pymysql
 
     pymysql.install_as_MySQLdb()  # Unlike mysqlclient, it installs without a compiler.

@@ -15,8 +15,7 @@ pytestmark = pytest.mark.django_db(transaction=True)
 
 WAITERS = {
     "postgresql": "SELECT count(*) FROM pg_locks WHERE NOT granted",
-    "mysql": "SELECT variable_value + 0 FROM information_schema.global_status"
-    " WHERE variable_name = 'innodb_row_lock_current_waits'",
+    "mysql": "SHOW GLOBAL STATUS LIKE 'innodb_row_lock_current_waits'",
 }
 
 
@@ -28,7 +27,7 @@ def committed_while_awaited(change, then=lambda: None):
     def is_awaited():
         with connection.cursor() as cursor:
             cursor.execute(WAITERS[connection.vendor])
-            return cursor.fetchone()[0]
+            return int(cursor.fetchone()[-1])
 
     def hold():
         with contextlib.closing(connections["default"]), transaction.atomic():

@@ -140,7 +140,7 @@ def test_a_save_adds_one_query(django_assert_num_queries):
         invoice.save(update_fields=["total"])
 
 
-@pytest.mark.not_on("mariadb", reason="MySQL reads the row first.")
+@pytest.mark.not_on("mariadb", "mysql", reason="MySQL reads the row first.")
 def test_deleting_a_row_that_nothing_refers_to_adds_one_query(django_assert_max_num_queries):
     invoice = app.Invoice.objects.create(total=5)
     pk, stale = invoice.pk, app.Invoice.objects.get()
@@ -188,7 +188,7 @@ def test_every_kind_of_column_reads_the_same_from_a_save_and_from_a_bulk_write()
     assert [data for _, data in taken()] == [expected] * 4
 
 
-@pytest.mark.not_on("mariadb", reason="MySQL stores no infinity.")
+@pytest.mark.not_on("mariadb", "mysql", reason="MySQL stores no infinity.")
 def test_a_float_without_a_json_form_does_not_fail_the_save():
     Sample.objects.create(ratio=float("inf"))
     assert taken()[0][1]["ratio"] == "inf"

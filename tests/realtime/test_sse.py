@@ -149,7 +149,7 @@ def test_the_hub_numbers_deferred_events_of_a_process_that_died(site, processes)
     assert not RealtimeDeferred.objects.exists()
 
 
-sees_connections = pytest.mark.only_on("postgresql", "mariadb")
+sees_connections = pytest.mark.only_on("postgresql", "mariadb", "mysql")
 OTHER_CONNECTIONS = {
     "postgresql": "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
     " AND pid <> pg_backend_pid() AND backend_type = 'client backend'",

@@ -4,7 +4,7 @@ import os
 
 # The first of each is the default.
 REDIS_KINDS = ("one-node-cluster", "standalone", "sentinel", "cluster", "valkey", "tls")
-DATABASE_KINDS = ("postgresql", "pgbouncer", "mariadb", "sqlite")
+DATABASE_KINDS = ("postgresql", "pgbouncer", "mariadb", "mysql", "sqlite")
 
 
 def _known(kind, kinds, source):

@@ -1,6 +1,7 @@
 """Private database servers. Each listens only on a socket in a private folder."""
 
 import contextlib
+import getpass
 import os
 import shutil
 import signal
@@ -18,12 +19,12 @@ def program(name):
 
 
 class _Home:
-    """A server's folder, and the user that it runs as: none of them will run as root."""
+    """A server's folder, and the user that it runs as: most of them will not run as root."""
 
-    def __init__(self, directory):
+    def __init__(self, directory, may_be_root):
         self.path = Path(directory)
         self._launching = {"cwd": directory}
-        if os.geteuid() == 0:
+        if os.geteuid() == 0 and not may_be_root:
             shutil.chown(directory, "nobody")
             self._launching["user"] = "nobody"
 
@@ -46,9 +47,9 @@ class _Home:
 
 
 @contextlib.contextmanager
-def _new_home(name):
+def _new_home(name, *, may_be_root=False):
     with tempfile.TemporaryDirectory(prefix=f"redisops-{name}-") as directory:
-        yield _Home(directory)
+        yield _Home(directory, may_be_root)
 
 
 @contextlib.contextmanager
@@ -97,4 +98,18 @@ def private_mariadb():
         socket = f"{home.path}/socket"
         options += [f"--socket={socket}", "--skip-networking", "--character-set-server=utf8mb4"]
         with home.serving(program("mariadbd"), *options, ready="ready for connections"):
+            yield {"HOST": socket}
+
+
+@contextlib.contextmanager
+def private_mysql():
+    mysqld = program("ibd2sdi").resolve().with_name("mysqld")  # The one on PATH may be MariaDB's.
+    # It comes from conda-forge, into a folder that another user may not see into.
+    with _new_home("mysql", may_be_root=True) as home:
+        options = ["--no-defaults", f"--datadir={home.path}/data", f"--user={getpass.getuser()}"]
+        options += ["--innodb-flush-log-at-trx-commit=0", "--innodb-flush-method=nosync", "--skip-log-bin"]
+        home.run(mysqld, *options, "--initialize-insecure")
+        socket = f"{home.path}/socket"
+        options += [f"--socket={socket}", "--skip-networking", "--mysqlx=OFF", "--character-set-server=utf8mb4"]
+        with home.serving(mysqld, *options, ready="ready for connections"):
             yield {"HOST": socket}

@@ -42,6 +42,11 @@ def stored(request, configure):
     return lambda: dict(User.objects.exclude(last_login=None).values_list("pk", "last_login"))
 
 
+def many_users(count):
+    User.objects.bulk_create(User(username=str(number)) for number in range(count))
+    return list(User.objects.all())  # On MySQL, bulk_create sets no primary keys.
+
+
 def visit(user, at):
     queue.push([str(user.pk), at], debounce=str(user.pk))
 
@@ -138,7 +143,7 @@ def test_a_deleted_user_or_a_foreign_id_does_not_spoil_the_batch(user, stored, c
 
 
 def test_a_large_batch_is_written_whole(stored, django_assert_max_num_queries):
-    users = User.objects.bulk_create(User(username=str(number)) for number in range(1500))
+    users = many_users(1500)
     with django_assert_max_num_queries(4):
         write_visits([[str(user.pk), 1000.5 + user.pk] for user in users])
     assert stored() == {user.pk: datetime.fromtimestamp(1000.5 + user.pk, UTC) for user in users}
@@ -182,7 +187,7 @@ def test_the_command_drains_what_is_due(client, user, configure, django_assert_n
 @pytest.mark.parametrize("in_transaction", [False, True])
 def test_a_backlog_is_drained_whole_also_inside_a_transaction(in_transaction):
     with transaction.atomic() if in_transaction else contextlib.nullcontext():
-        users = User.objects.bulk_create(User(username=str(number)) for number in range(4100))
+        users = many_users(4100)
         queue.push_many(Push([str(user.pk), 1000], debounce=user.pk) for user in users)
         call_command("redisops_drain_visits", "--once", verbosity=0)
         assert (LastVisit.objects.count(), queue.depth()) == (4100, 0)
