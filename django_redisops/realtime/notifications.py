@@ -4,6 +4,9 @@ A notification is a hint. It may be late, lost or wrong, and a hub believes only
 """
 
 from collections.abc import Mapping
+from typing import TypedDict
+
+import msgspec
 
 from django_redisops import outbox
 from django_redisops.core import (
@@ -38,6 +41,13 @@ ENQUEUE_COUNTED = (
 )
 
 
+class _Notice(TypedDict):
+    heads: dict[str, int]
+
+
+_read_notice = msgspec.json.Decoder(_Notice).decode
+
+
 def stream_key(using: str) -> str:
     return f"{key_prefix()}realtime:{{{key_part(using)}}}"
 
@@ -59,7 +69,10 @@ class Notifier(outbox.Destination):
             return
         latest: dict[str, int] = {}
         for message in batch.messages:
-            latest.update(payloads.loads(message.data)["heads"])
+            try:
+                latest.update(_read_notice(message.data)["heads"])
+            except msgspec.DecodeError as error:
+                batch.rejected[message.id] = error
         key, commands = stream_key(self.using), []
         for heads in sql.chunks(list(latest.items()), CHANNELS_PER_ENTRY):
             entry = payloads.dumps(dict(heads))

@@ -15,6 +15,7 @@ from django_redisops.exceptions import InvalidPayload
 from django_redisops.models import OutboxMessage, RealtimeChannel, RealtimeDeferred, RealtimeEvent
 from django_redisops.ops.pruning import prune
 from django_redisops.outbox.capture.trackers import trackers
+from django_redisops.outbox.writing import DEAD
 from django_redisops.realtime import history, notifications
 from django_redisops.realtime.deferring import any_abandoned
 from django_redisops.realtime.names import channel_named
@@ -207,6 +208,17 @@ def test_a_notification_waits_in_the_outbox_until_redis_takes_it(own_redis, raw_
     assert outbox.relay_due() == 2
     ((_, entry),) = raw_redis.xrange(notifications.stream_key("default"))
     assert json.loads(entry[b"heads"]) == {channel_named("c").digest: 3}
+
+
+@pytest.mark.parametrize("damage", ["{", "[]", "{}", '{"heads":7}', '{"heads":{"c":NaN}}'])
+def test_a_damaged_notification_is_set_aside_and_holds_up_no_other(raw_redis, damage):
+    realtime.publish("c", None)
+    OutboxMessage.objects.update(data=damage)
+    realtime.publish("c", None)
+    outbox.relay_due()
+    ((_, entry),) = raw_redis.xrange(notifications.stream_key("default"))
+    assert json.loads(entry[b"heads"]) == {channel_named("c").digest: 2}
+    assert OutboxMessage.objects.get(lane=DEAD).data == damage
 
 
 class ReplicaRouter:

@@ -110,6 +110,11 @@ def private_mysql():
         options += ["--innodb-flush-log-at-trx-commit=0", "--innodb-flush-method=nosync", "--skip-log-bin"]
         home.run(mysqld, *options, "--initialize-insecure")
         socket = f"{home.path}/socket"
-        options += [f"--socket={socket}", "--skip-networking", "--mysqlx=OFF", "--character-set-server=utf8mb4"]
+        options += [
+            f"--socket={socket}",
+            "--skip-networking",
+            "--mysqlx=OFF",
+            "--character-set-server=utf8mb4",
+        ]
         with home.serving(mysqld, *options, ready="ready for connections"):
             yield {"HOST": socket}
