@@ -14,6 +14,7 @@ import pytest
 
 from django_redisops import conf
 from django_redisops.visits.pending import queue as visits
+from tests.benchmarks.goals import LOCKED, UNLOCKED
 from tests.benchmarks.handlers import HANDLERS
 from tests.benchmarks.harness import HUGE, LARGE, Floor, Peer, Tenfold
 from tests.benchmarks.request_site import RATE, STACKS, log_in
@@ -21,7 +22,6 @@ from tests.benchmarks.timing import Work
 
 USERS = 1000
 ROUNDS = 41
-LOCKED, UNLOCKED = "locked peers", "unlocked peers"
 TARGETS = {LOCKED: 3, UNLOCKED: 2}
 ACTIONS = {"read": "reading", "write": "writing"}
 

@@ -6,31 +6,11 @@ A row is plain data, so that it can be printed, stored and published.
 import dataclasses
 import statistics
 
+from tests.benchmarks.goals import OUT_OF_REACH
 from tests.benchmarks.timing import ROUNDS, Track, as_work
 
 # What a unit may cost at ten times the size. Linear growth gives 1, and quadratic 10.
 GROWTH_LIMIT = 1.5
-
-# Targets that are out of reach, by row and rival. Each is reported as a goal, and this ratio is enforced.
-# docs/benchmarks.md says what stops each.
-OUT_OF_REACH = {
-    ("WSGI, sync view, reading", "locked peers"): 2,
-    ("WSGI, sync view, reading", "unlocked peers"): 1.3,
-    ("WSGI, sync view, writing", "locked peers"): 2.3,
-    ("WSGI, sync view, writing", "unlocked peers"): 1.8,
-    ("WSGI, async view, reading", "locked peers"): 1.4,
-    ("WSGI, async view, reading", "unlocked peers"): 1,
-    ("WSGI, async view, writing", "locked peers"): 1.8,
-    ("WSGI, async view, writing", "unlocked peers"): 1.4,
-    ("ASGI, sync view, reading", "locked peers"): 2.5,
-    ("ASGI, sync view, reading", "unlocked peers"): 1.7,
-    ("`save(update_fields=)` in a transaction", "untracked"): 1.6,
-    ("`create` in a transaction", "untracked"): 1.6,
-    ("`apush`, SQL", "PGQueuer"): 0.5,
-    ("`push`, Redis, 5 kB", "Huey"): 0.9,
-    ("Load, 5 kB", "cache engine"): 0.9,
-    ("Send a Celery task, 5 kB", "django-celery-outbox"): 0.85,
-}
 
 
 def order(lines):

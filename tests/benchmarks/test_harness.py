@@ -8,8 +8,9 @@ import pytest
 from django.contrib.auth.models import User
 
 from django_redisops.core import Command
-from tests.benchmarks import page
-from tests.benchmarks.harness import OUT_OF_REACH, Bench, Floor, Peer, Tenfold, Tenth, missed
+from tests.benchmarks import page, wording
+from tests.benchmarks.goals import OUT_OF_REACH
+from tests.benchmarks.harness import Bench, Floor, Peer, Tenfold, Tenth, missed
 from tests.benchmarks.timing import Work
 
 
@@ -44,7 +45,9 @@ def test_ratios_are_judged(kind, theirs, target, ratio, met):
 def test_a_target_out_of_reach_becomes_a_goal(monkeypatch):
     monkeypatch.setitem(OUT_OF_REACH, ("Work", "rival"), 2)
     (rival,) = row_of(lasting(2), Peer("rival", lasting(5), 3))["rivals"]
-    assert (rival["target"], rival["goal"], rival["met"]) == (2, 3, True)
+    assert (rival["met"], wording.verdict(rival)) == (True, "at least 2x, goal 3x missed")
+    (rival,) = row_of(lasting(2), Peer("rival", lasting(6), 3))["rivals"]
+    assert wording.verdict(rival) == "at least 2x, goal 3x"
 
 
 def test_a_baseline_is_taken_off_and_a_deadline_holds():

@@ -18,7 +18,10 @@ def spread(rival):
 def verdict(rival):
     bound = "at least" if rival["kind"] == "peer" else "at most"
     parts = [f"{bound} {rival['target']:g}x{'' if rival['met'] else ' MISSED'}"] if rival["target"] else []
-    return ", ".join(parts + ([f"goal {rival['goal']:g}x"] if rival["goal"] else []))
+    if goal := rival["goal"]:
+        reached = rival["ratio"][1] >= goal if rival["kind"] == "peer" else rival["ratio"][1] <= goal
+        parts.append(f"goal {goal:g}x{'' if reached else ' missed'}")
+    return ", ".join(parts)
 
 
 def deadline(row):
