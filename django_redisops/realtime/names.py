@@ -37,7 +37,7 @@ def channel_named(name: object) -> Channel:
     return _channel(name)
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=256)  # For busy channels. A row's own would only pile up here.
 def _channel(name: str) -> Channel:
     return Channel(name, quote(name, safe=":/@"), digest(name))
 

@@ -22,17 +22,29 @@ class _Owner:
     listed_until: float = 0
 
 
-@derived
-def _owners() -> dict[str, _Owner]:
-    return {}
+class _Owners(dict[str, _Owner]):
+    """By session id. Forgetting one only costs a command, so threads need no lock."""
+
+    _sweep_at = 0.0
+
+    def make_room(self) -> None:
+        if len(self) >= MAX_REMEMBERED:
+            self.clear()
+        elif (now := monotonic()) >= self._sweep_at:
+            self._sweep_at = now + TRUST_SECONDS
+            for session_id, owner in self.copy().items():
+                if owner.trusted_until <= now:
+                    self.pop(session_id, None)
+
+
+_owners = derived(_Owners)
 
 
 def remember(session_id: str, user_id: str) -> _Owner:
     owners = _owners()
     owner = owners.get(session_id)
     if owner is None or owner.user_id != user_id:
-        if len(owners) >= MAX_REMEMBERED:
-            owners.clear()
+        owners.make_room()
         owner = owners[session_id] = _Owner(user_id)
     owner.trusted_until = monotonic() + TRUST_SECONDS
     return owner
