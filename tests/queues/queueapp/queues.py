@@ -26,6 +26,7 @@ def perform(job):
         Group.objects.create(name=f"{job['n']} by {os.getpid()}")
     if job.get("disconnect"):
         with connection.cursor() as cursor:
+            cursor.execute("BEGIN")  # Else pgbouncer may lend this very backend to its killer.
             cursor.execute("SELECT pg_backend_pid()")
             other = connection.copy()
             other.cursor().execute("SELECT pg_terminate_backend(%s, 10000)", cursor.fetchone())
